@@ -1,0 +1,1 @@
+"""distmv beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,124 @@
+"""Times each contender in a fresh process. Peak memory is read from Linux's /proc."""
+
+import gc
+import multiprocessing
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+BENCHMARKS: dict[str, Callable[..., None]] = {}
+_REPEATS, _REPEAT_SECONDS = 5, 12
+
+
+def benchmark(function: Callable[..., None]) -> Callable[..., None]:
+    BENCHMARKS[function.__name__] = function
+    return function
+
+
+@dataclass
+class Result:
+    seconds: float
+    megabytes: float  # growth above the warmed-up process, or a cluster's highest worker peak
+    output: Any = None
+    quality: dict[str, float] = field(default_factory=dict)
+
+    def scored(self, output: Any = None, **quality: float) -> "Result":
+        return Result(self.seconds, self.megabytes, output, {**self.quality, **quality})
+
+
+def megabytes(kind: str = "VmHWM") -> float:
+    return int(re.findall(rf"{kind}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def reset_peak() -> None:
+    gc.collect()
+    Path("/proc/self/clear_refs").write_text("5")
+
+
+def measure(work: Callable[[], Any], warm_up: Callable[[], Any] | None = None) -> Result:
+    """The best of up to five runs, for as long as repeats are cheap. Memory is the first's."""
+    if warm_up is not None:
+        warm_up()
+    reset_peak()
+    before, times, growth = megabytes("VmRSS"), [], None
+    while len(times) < _REPEATS and sum(times) < _REPEAT_SECONDS:
+        output = None  # free the last run's result first
+        start = time.perf_counter()
+        output = work()
+        times.append(time.perf_counter() - start)
+        growth = megabytes() - before if growth is None else growth
+    return Result(min(times), growth, output)
+
+
+@contextmanager
+def small_cluster(n_workers: int = 2) -> Iterator[Any]:
+    """Single-threaded workers of 1 GB each."""
+    from distributed import Client
+
+    with Client(
+        n_workers=n_workers,
+        threads_per_worker=1,
+        memory_limit="1GB",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+    ) as client:
+        yield client
+
+
+def measure_on(client: Any, work: Callable[[], Any]) -> Result:
+    """One run on a cluster, with the count of workers that restarted."""
+    processes = set(client.run(os.getpid).values())
+    client.run(reset_peak)
+    reset_peak()
+    before, start = megabytes("VmRSS"), time.perf_counter()
+    output = work()
+    seconds = time.perf_counter() - start
+    quality = {
+        "restarts": len(processes - set(client.run(os.getpid).values())),
+        "client_growth_mb": round(megabytes() - before),
+    }
+    return Result(seconds, max(client.run(megabytes).values()), output, quality)
+
+
+def run(label: str, contender: Callable[..., Result], *arguments: Any) -> Result | None:
+    """Run and print one contender. A peer that is not installed gives None."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        try:
+            result = pool.submit(contender, *arguments).result()
+        except ModuleNotFoundError as error:
+            if error.name.partition(".")[0] not in ("cca_zoo", "faiss", "pyamg"):
+                raise
+            print(f"{label:<44} skipped: install the 'peers' extra", flush=True)
+            return None
+    return show(label, result)
+
+
+def show(label: str, result: Result) -> Result:
+    quality = "  ".join(f"{name}={value:.6g}" for name, value in result.quality.items())
+    print(f"{label:<44}{result.seconds:9.4g} s{result.megabytes:8.0f} MB  {quality}", flush=True)
+    return result
+
+
+def compare(ours: Result, peer: Result | None) -> None:
+    """Print the ratios, and the worst agreement where both give scores."""
+    if peer is None:
+        return
+    line = f"  -> {peer.seconds / ours.seconds:.1f}× as fast"
+    if peer.megabytes >= 1:
+        line += f", in {ours.megabytes / peer.megabytes:.3f} of the memory"
+    if isinstance(ours.output, list) and isinstance(peer.output, list):
+        pairs = zip(ours.output, peer.output, strict=True)
+        line += f"; lowest score correlation {min(abs(correlations(*p)).min() for p in pairs):.7f}"
+    print(line, flush=True)
+
+
+def correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.corrcoef(first.T, second.T).diagonal(first.shape[1])

@@ -1,0 +1,27 @@
+"""Metric learning and nonlinear CCA on Dask and Zarr, at any size."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from distmv._models import load, save
+    from distmv._storage.views import describe, open_labels, open_views, write_views
+
+__version__ = "0.1.0"
+__all__ = ["describe", "load", "open_labels", "open_views", "save", "write_views"]
+
+_SUBMODULES = ("datasets", "nonparametric")
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that a worker loads only what its tasks need."""
+    if name in _SUBMODULES:
+        return import_module(f"distmv.{name}")
+    if name in __all__:
+        home = "_models" if name in ("load", "save") else "_storage.views"
+        return getattr(import_module(f"distmv.{home}"), name)
+    raise AttributeError(f"module 'distmv' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]

@@ -1,0 +1,1 @@
+"""The one place that builds task graphs, sizes blocks and limits threads."""

@@ -1,0 +1,188 @@
+"""A task graph under construction, and the choice of where it runs."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, cast
+
+import dask
+import dask.array as da
+import dask.threaded
+import numpy as np
+from dask.base import get_scheduler
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.optimization import cull
+from dask.task_spec import DataNode, List, Task, TaskRef
+
+from distmv._blocks.sources import Reader, Source, fresh_name, heights, plan_blocks
+from distmv._blocks.threads import single_threaded_blas
+from distmv._numerics.arrays import Rows, plain_rows, stack_rows
+
+# Partial results merge in chains of this length: a chain holds one running total, where a
+# binary tree holds one for each level.
+_CHAIN = 16
+# Landmarks and their factors reach the workers as one graph node, which outlives any worker.
+# Their size does not grow with the rows, so Dask's advice on large graphs does not apply.
+_BROADCAST_LIMIT = {"distributed.admin.large-graph-warning-threshold": "512 MiB"}
+
+
+class _Call:
+    """A function and its constant arguments, which Dask must not search for keys."""
+
+    def __init__(self, function: Callable[..., Any], *constants: Any) -> None:
+        self.function, self.constants = function, constants
+
+    def __call__(self, *inputs: Any) -> Any:
+        with single_threaded_blas():
+            return self.function(*inputs, *self.constants)
+
+
+class Graph:
+    """Runs on Dask's active scheduler, or with `in_process` on this process's threads."""
+
+    is_parallel = True
+
+    def __init__(self, *, in_process: bool = False) -> None:
+        self.in_process = in_process
+        self.nodes: dict[Any, Any] = {}
+        self._suffix = fresh_name("")
+        self._numbers = itertools.count()
+
+    def _key(self, label: str) -> Any:
+        return (label.strip("_") + self._suffix, next(self._numbers))
+
+    def value(self, value: Any) -> Any:
+        """One node that carries `value` to every task that needs it."""
+        key = self._key("state")
+        self.nodes[key] = DataNode(key, value)
+        return TaskRef(key)
+
+    def task(self, function: Callable[..., Any], *inputs: Any, then: Any = ()) -> Any:
+        """Add `function(*inputs, *then)`. Inputs are nodes or lists of them; `then` is constant."""
+        key = self._key(getattr(function, "__name__", "task"))
+        self.nodes[key] = Task(key, _Call(function, *then), *map(_as_input, inputs))
+        return TaskRef(key)
+
+    def blocks(self, sources: Sequence[Source], plan: Sequence[slice]) -> list[Any]:
+        """For each range in `plan`, one node for each source that gives those rows."""
+        arrays = {
+            position: _with_row_chunks_only(source)
+            for position, source in enumerate(sources)
+            if isinstance(source, da.Array)
+        }
+        if arrays:  # optimised together, views cut from one array still read it once
+            layers = HighLevelGraph.merge(*[array.__dask_graph__() for array in arrays.values()])
+            keys = [array.__dask_keys__() for array in arrays.values()]
+            self.nodes.update(da.Array.__dask_optimize__(layers, keys))
+        columns = []
+        for position, source in enumerate(sources):
+            if position in arrays:
+                columns.append(self._cut(arrays[position], plan))
+            elif isinstance(source, Reader):
+                columns.append([Task(None, source.read, rows) for rows in plan])
+            else:
+                columns.append([DataNode(None, source[rows]) for rows in plan])
+        return [list(block) for block in zip(*columns, strict=True)]
+
+    def _cut(self, array: da.Array, plan: Sequence[slice]) -> list[Any]:
+        """Join and slice row chunks. Unlike `rechunk`, this takes sparse and empty chunks."""
+        edges = np.cumsum((0, *array.chunks[0]))
+        blocks = []
+        for rows in plan:
+            first = min(int(np.searchsorted(edges, rows.start, "right")) - 1, len(edges) - 2)
+            last = max(int(np.searchsorted(edges, rows.stop, "left")), first + 1)
+            pieces = []
+            for number in range(first, last):
+                low, high = int(edges[number]), int(edges[number + 1])
+                piece = TaskRef((array.name, number, *[0] * (array.ndim - 1)))
+                if rows.start > low or rows.stop < high:  # cut where the chunk is, then move it
+                    within = slice(max(rows.start - low, 0), rows.stop - low)
+                    piece = self.task(_piece, piece, then=(within,))
+                pieces.append(piece)
+            blocks.append(Task(None, _block, List(*pieces)))
+        return blocks
+
+    def merged(self, merge: Callable[[Any, Any], Any], parts: Iterable[Any]) -> Any:
+        """Combine partial results in their order, which makes the rounding reproducible."""
+        totals: list[Any] = []
+        for number, part in enumerate(parts):
+            totals.append(self.task(merge, totals.pop(), part) if number % _CHAIN else part)
+        return totals[0] if len(totals) == 1 else self.merged(merge, totals)
+
+    def compute(self, result: Any) -> Any:
+        if self.in_process or active_client() is None:
+            scheduler = None if self.in_process else get_scheduler()
+            with single_threaded_blas():
+                return (scheduler or dask.threaded.get)(self.nodes, result.key)
+        with dask.config.set(_BROADCAST_LIMIT):
+            return Delayed(result.key, self._needed_for([result])).compute(optimize_graph=False)
+
+    def persist(self, parts: list[Any]) -> list[Any]:
+        """Compute `parts` and keep them where they ran, for `held` to bring into later graphs."""
+        if self.in_process or (client := active_client()) is None:
+            return list(self.compute(self.task(list, parts)))
+        with dask.config.set(_BROADCAST_LIMIT):
+            return list(client.get(self._needed_for(parts), [p.key for p in parts], sync=False))
+
+    def held(self, part: Any) -> Any:
+        return part if isinstance(part, TaskRef) else self.value(part)
+
+    def _needed_for(self, results: list[Any]) -> dict[Any, Any]:
+        return dict(cull(self.nodes, [result.key for result in results])[0])
+
+    def array(self, parts: list[list[Any]], chunks: Any, dtype: Any) -> da.Array:
+        """A lazy array whose chunk (i, j) is the task `parts[i][j]`, which nothing else uses."""
+        name = fresh_name("distmv")
+        nodes = dict(self.nodes)
+        for down, row in enumerate(parts):
+            for across, part in enumerate(row):
+                key = (name, down, across)[: 1 + len(chunks)]
+                task = nodes.pop(part.key)
+                nodes[key] = Task(key, task.func, *task.args)
+        return da.Array(nodes, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+
+class Immediate(Graph):
+    """The same interface for small work in memory: each task is called as it is added."""
+
+    is_parallel = False
+
+    def __init__(self) -> None:
+        self.in_process = True
+
+    def value(self, value: Any) -> Any:
+        return value
+
+    def task(self, function: Callable[..., Any], *inputs: Any, then: Any = ()) -> Any:
+        return function(*inputs, *then)
+
+    def blocks(self, sources: Sequence[Source], plan: Sequence[slice]) -> list[Any]:
+        return [[source[rows] for source in sources] for rows in plan]
+
+    def compute(self, result: Any) -> Any:
+        return result
+
+
+def active_client() -> Any:
+    """The `distributed.Client` that is the active scheduler, or None."""
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if type(owner).__module__.startswith("distributed") else None
+
+
+def _with_row_chunks_only(array: da.Array) -> da.Array:
+    if all(len(sizes) == 1 for sizes in array.chunks[1:]):
+        return array
+    chunks = (heights(plan_blocks([array], 0)), *array.shape[1:])
+    return cast(da.Array, array.rechunk(chunks, method="tasks"))
+
+
+def _as_input(item: Any) -> Any:
+    return List(*map(_as_input, item)) if isinstance(item, list) else item
+
+
+def _block(chunks: list[Rows]) -> Rows:
+    return stack_rows([plain_rows(chunk) for chunk in chunks])
+
+
+def _piece(chunk: Rows, rows: slice) -> Rows:
+    return plain_rows(chunk)[rows].copy()  # a view would keep the whole chunk alive

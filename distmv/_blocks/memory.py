@@ -1,0 +1,50 @@
+"""Refuses work that cannot fit in memory, before it starts."""
+
+import sys
+
+import psutil
+from dask.utils import format_bytes
+
+from distmv._blocks.graph import active_client
+
+_ALWAYS_FITS = 128 * 2**20
+_SMALLEST_CONTAINER = 2**30
+
+
+class TooLargeError(MemoryError, ValueError):
+    """The parameters ask for more memory than there is."""
+
+
+def require_memory(work: str, remedy: str, *, here: float = 0, per_task: float = 0) -> None:
+    """Check the bytes that `work` needs in this process, and in each task."""
+    if max(here, per_task) < _ALWAYS_FITS:
+        return
+    local = _local_limit(max(here, per_task))
+    for need, limit, place in (
+        (here, local, "this process"),
+        (per_task, _worker_limit() or local, "a worker"),
+    ):
+        if need > limit:
+            raise TooLargeError(
+                f"{work} needs {format_bytes(int(need))} of memory, but {place} has "
+                f"{format_bytes(int(limit))}. {remedy}"
+            )
+
+
+def _local_limit(need: float) -> float:
+    limits = [psutil.virtual_memory().available]
+    if need > _SMALLEST_CONTAINER:  # the import alone takes as long as a small fit
+        from distributed.system import memory_limit  # knows the limits of containers and queues
+
+        limits.append(memory_limit())
+    if sys.platform == "linux":
+        process = psutil.Process()
+        limits += [process.rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)]
+    return float(min(limit for limit in limits if limit > 0))
+
+
+def _worker_limit() -> float | None:
+    if (client := active_client()) is None:
+        return None
+    workers = client.scheduler_info()["workers"].values()
+    return max((worker["memory_limit"] or 0 for worker in workers), default=None)

@@ -1,0 +1,137 @@
+"""Map, reduce and gather over aligned row blocks.
+
+A block function is called as `function(state, blocks, rows)`: the broadcast state, one block of
+each source, and the range of global row numbers. It must not write to its input.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from distmv._blocks.graph import Graph, Immediate
+from distmv._blocks.sources import (
+    TASK_WORK,
+    THREAD_WORK,
+    Source,
+    heights,
+    is_lazy,
+    plan_blocks,
+    total_work,
+)
+from distmv._numerics.arrays import Array, Rows, stack_rows
+
+Result = TypeVar("Result")
+BlockFunction = Callable[[Any, list[Rows], slice], Result]
+
+# In-memory input goes to a cluster only for work that repays sending it: about 5 s of one core,
+# and more arithmetic for each byte than the byte takes to travel.
+_CLUSTER_WORK = 5e11
+_TRANSFER_FACTOR = 20
+
+
+def graph_for(sources: Sequence[Source], work: float, *, repeats: int = 1) -> Graph:
+    """Where to run `work` operations on these sources, `repeats` times over."""
+    if any(map(is_lazy, sources)):
+        return Graph()
+    if work < 2 * THREAD_WORK:
+        return Immediate()
+    worth_sending = work * repeats >= max(_CLUSTER_WORK, _TRANSFER_FACTOR * total_work(sources, 0))
+    return Graph(in_process=not worth_sending or work < 2 * TASK_WORK)
+
+
+def block_tasks(
+    graph: Graph,
+    function: BlockFunction[Any],
+    sources: Sequence[Source],
+    shared: Any,
+    plan: Sequence[slice],
+) -> Iterator[Any]:
+    """A task for each block, where `shared` is the node of the state."""
+    for blocks, rows in zip(graph.blocks(sources, plan), plan, strict=True):
+        yield graph.task(function, shared, blocks, then=(rows,))
+
+
+def reduce_rows(
+    function: BlockFunction[Result],
+    merge: Callable[[Any, Any], Any],
+    sources: Sequence[Source],
+    state: Any = None,
+    *,
+    row_work: float = 0,
+    plan: Sequence[slice] | None = None,
+) -> Result:
+    """Apply `function` to every block, and merge the results in row order."""
+    plan = plan or plan_blocks(sources, row_work)
+    graph = graph_for(sources, total_work(sources, row_work) if len(plan) > 1 else 0)
+    parts = block_tasks(graph, function, sources, graph.value(state), plan)
+    result: Result = graph.compute(graph.merged(merge, parts))
+    return result
+
+
+def map_rows(
+    function: BlockFunction[Array],
+    sources: Sequence[Source],
+    state: Any,
+    *,
+    row_shape: tuple[int, ...],
+    dtype: Any,
+    row_work: float = 0,
+) -> Any:
+    """One output row for each input row: a Dask array if any source is lazy, else NumPy."""
+    output_bytes = np.dtype(dtype).itemsize * math.prod(row_shape)
+    plan = plan_blocks(sources, row_work, extra_bytes=output_bytes)
+    graph = graph_for(sources, total_work(sources, row_work) if len(plan) > 1 else 0)
+    parts = list(block_tasks(graph, function, sources, graph.value(state), plan))
+    return collect(graph, parts, plan, row_shape, dtype, lazy=any(map(is_lazy, sources)))
+
+
+def collect(
+    graph: Graph,
+    parts: list[Any],
+    plan: Sequence[slice],
+    row_shape: tuple[int, ...],
+    dtype: Any,
+    *,
+    lazy: bool,
+) -> Any:
+    """The blocks `parts` as one array."""
+    if not lazy:
+        return stack_rows(graph.compute(graph.task(list, parts)))
+    chunks = (heights(plan), *[(size,) for size in row_shape])
+    return graph.array([[part] for part in parts], chunks, dtype)
+
+
+def gather_rows(sources: Sequence[Source], numbers: Array) -> list[Rows]:
+    """The rows with these global numbers, in the order given, from each source."""
+    if not any(map(is_lazy, sources)):
+        return [source[numbers] for source in sources]
+    order = np.argsort(numbers, kind="stable")
+    wanted = numbers[order]
+    plan = [
+        rows
+        for rows in plan_blocks(sources, 0)
+        if np.searchsorted(wanted, rows.start) < np.searchsorted(wanted, rows.stop)
+    ]
+    graph = Graph()
+    picked = block_tasks(graph, rows_within, sources, graph.value(wanted), plan)
+    parts = graph.compute(graph.task(list, list(picked)))
+    return [stack_rows(list(view))[np.argsort(order)] for view in zip(*parts, strict=True)]
+
+
+def rows_within(numbers: Array, blocks: list[Rows], rows: slice) -> list[Rows]:
+    """The rows of each block that are among the sorted global `numbers`."""
+    low, high = np.searchsorted(numbers, (rows.start, rows.stop))
+    return [block[numbers[low:high] - rows.start] for block in blocks]
+
+
+def map_in_process(
+    function: Callable[[Any], Result], items: Sequence[Any], *, work: float
+) -> list[Result]:
+    """`function` of each in-memory item, on this process's threads if `work` each repays it."""
+    if len(items) == 1 or work < THREAD_WORK:
+        return [function(item) for item in items]
+    graph = Graph(in_process=True)
+    results = [graph.task(function, then=(item,)) for item in items]
+    return list(graph.compute(graph.task(list, results)))

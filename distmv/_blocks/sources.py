@@ -1,0 +1,138 @@
+"""Where rows come from, and how they are cut into blocks."""
+
+import math
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import dask.array as da
+import numpy as np
+import scipy.sparse as sp
+from dask.system import CPU_COUNT
+from dask.task_spec import Task
+
+from distmv._numerics.arrays import Rows, spans
+
+BLOCK_BYTES = 32 * 2**20
+# Work is counted in float32 operations, of which a core does about 10¹¹ a second.
+TASK_WORK = 3e10
+THREAD_WORK = 3e8
+# Touching a byte of input takes as long as this many operations.
+WORK_PER_BYTE = 30
+_MOST_BLOCKS_FOR_BALANCE = 256
+
+
+class Reader(ABC):
+    """Rows that a task fetches for itself, in any range, whatever the chunks behind them."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    chunk_rows: int  # ranges that are multiples of this waste no reading
+    entries_per_row: float | None = None  # set where `read` gives sparse rows
+    columns: list[str] | None = None
+
+    @abstractmethod
+    def read(self, rows: slice) -> Rows: ...
+
+    def to_dask(self, block_rows: int | None = None) -> da.Array:
+        """A Dask array of these rows, from which `plain_source` recovers the reader."""
+        if block_rows is None:
+            block_rows = in_chunks(int(BLOCK_BYTES // row_bytes(self)), self.chunk_rows)
+        blocks = list(spans(self.shape[0], block_rows)) or [slice(0, 0)]
+        name = fresh_name("read")
+        keys = [(name, number, *[0] * (len(self.shape) - 1)) for number in range(len(blocks))]
+        graph = {key: Task(key, self.read, rows) for key, rows in zip(keys, blocks, strict=True)}
+        chunks = (heights(blocks), *[(size,) for size in self.shape[1:]])
+        meta: Rows = np.empty((0,) * len(self.shape), self.dtype)
+        if self.entries_per_row is not None:
+            meta = sp.csr_array(meta)
+        array = da.Array(graph, name, chunks, meta=meta)
+        array.distmv_reader = (name, self)  # type: ignore[attr-defined]
+        return array
+
+
+# A NumPy array, a SciPy CSR array, a Reader, or a Dask array with known chunks.
+Source: TypeAlias = Any
+
+
+def fresh_name(prefix: str) -> str:
+    """A key that no cached result can answer."""
+    return f"{prefix}-{uuid.uuid4().hex}"
+
+
+def heights(blocks: Sequence[slice]) -> tuple[int, ...]:
+    return tuple(rows.stop - rows.start for rows in blocks)
+
+
+def is_lazy(source: Source) -> bool:
+    return isinstance(source, Reader | da.Array)
+
+
+def is_sparse(source: Source) -> bool:
+    if isinstance(source, Reader):
+        return source.entries_per_row is not None
+    return bool(sp.issparse(source._meta if is_lazy(source) else source))
+
+
+def as_dask(source: Source) -> da.Array:
+    if isinstance(source, Reader):
+        return source.to_dask()
+    if isinstance(source, da.Array):
+        return source
+    rows = max(1, int(BLOCK_BYTES // row_bytes(source)))
+    chunks = (rows, *source.shape[1:])
+    return da.from_array(source, chunks, fresh_name("rows"), asarray=False)  # type: ignore[no-any-return]
+
+
+def plain_source(source: Source) -> Source:
+    """The cheapest form of a source to cut into blocks."""
+    name, reader = getattr(source, "distmv_reader", (None, None))
+    if reader is not None and name == source.name:  # assigning into an array renames it
+        source = reader
+    if isinstance(source, Reader) and source.chunk_rows * row_bytes(source) > 2 * BLOCK_BYTES:
+        return source.to_dask()  # read each huge chunk once, then share it out
+    return source
+
+
+def row_bytes(source: Source) -> float:
+    entries = getattr(source, "entries_per_row", None)
+    if sp.issparse(source):
+        entries = source.nnz / max(source.shape[0], 1)
+    if entries is not None:
+        return float(8 + (source.dtype.itemsize + 4) * entries)
+    size = float(max(math.prod(source.shape[1:]) * source.dtype.itemsize, 1))
+    if isinstance(source, da.Array) and is_sparse(source):  # its density is unknown until it runs
+        return min(size, BLOCK_BYTES / max(*source.chunks[0], 1))
+    return size
+
+
+def total_work(sources: Sequence[Source], row_work: float) -> float:
+    return float(sources[0].shape[0] * (row_work + WORK_PER_BYTE * sum(map(row_bytes, sources))))
+
+
+def plan_blocks(
+    sources: Sequence[Source], row_work: float, *, extra_bytes: float = 0, least_rows: int = 1
+) -> list[slice]:
+    """Row ranges that fit the byte budget, cut finer where that spreads heavy work.
+
+    `extra_bytes` is the output of one row. Blocks are not cut below `least_rows` for balance.
+    """
+    n_rows = sources[0].shape[0]
+    size = extra_bytes + sum(map(row_bytes, sources))
+    work = total_work(sources, row_work)
+    for_balance = min(work / TASK_WORK, _MOST_BLOCKS_FOR_BALANCE)
+    for_balance = max(for_balance, min(work / THREAD_WORK, CPU_COUNT))
+    count = max(math.ceil(n_rows * size / BLOCK_BYTES), int(min(for_balance, n_rows / least_rows)))
+    if count > CPU_COUNT:
+        count += -count % CPU_COUNT
+    step = max(1, math.ceil(n_rows / max(count, 1)))
+    chunk = max((s.chunk_rows for s in sources if isinstance(s, Reader)), default=1)
+    # Blocks that split a chunk each read all of it, which matters only where reading dominates.
+    if step >= 4 * chunk or row_work < 10 * WORK_PER_BYTE * size:
+        step = in_chunks(step, chunk)
+    return list(spans(n_rows, step)) or [slice(0, 0)]
+
+
+def in_chunks(rows: int, chunk_rows: int) -> int:
+    return max(rows // chunk_rows, 1) * chunk_rows

@@ -1,0 +1,1 @@
+"""Turns any input into aligned row sources, and checks it."""

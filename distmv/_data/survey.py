@@ -1,0 +1,57 @@
+"""The first pass of a fit: it checks every value, sums the columns and draws a sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distmv._blocks.runner import reduce_rows, rows_within
+from distmv._data.views import View, require_finite
+from distmv._numerics.arrays import Array, Rows, stack_rows
+from distmv._numerics.columns import ColumnStats
+
+_Partial = tuple[list[ColumnStats], list[list[Rows]]]
+
+
+@dataclass(frozen=True)
+class Survey:
+    stats: ColumnStats
+    sample: Rows  # for a Gram matrix, only the sampled rows' columns
+
+
+def sample_numbers(n_rows: int, size: int, seed: int) -> Array:
+    """Distinct global row numbers in random order, so that every prefix is a sample too."""
+    return np.random.default_rng(seed).choice(n_rows, min(size, n_rows), replace=False)
+
+
+def survey(
+    views: Sequence[View], numbers: Array, gram: Sequence[bool] | None = None
+) -> list[Survey]:
+    """Column statistics and the rows `numbers` of each view. `gram` marks Gram matrices."""
+    order = np.argsort(numbers)
+    columns = [numbers if is_gram else None for is_gram in gram or [False] * len(views)]
+    state = (numbers[order], [view.name for view in views], columns)
+    stats, parts = reduce_rows(_survey_block, _merge_surveys, [v.source for v in views], state)
+    restore = np.argsort(order)
+    return [
+        Survey(view_stats, stack_rows(list(pieces))[restore])
+        for view_stats, pieces in zip(stats, zip(*parts, strict=True), strict=True)
+    ]
+
+
+def _survey_block(
+    state: tuple[Array, list[str], list[Array | None]], blocks: list[Rows], rows: slice
+) -> _Partial:
+    numbers, names, columns = state
+    with np.errstate(invalid="ignore", over="ignore"):
+        stats = [ColumnStats.of(block) for block in blocks]
+    for block, name, block_stats in zip(blocks, names, stats, strict=True):
+        if not np.isfinite(block_stats.squares).all():
+            require_finite(block, name, rows.start)
+            raise ValueError(f"{name} has values too large to square. Rescale it.")
+    picked = rows_within(numbers, blocks, rows)
+    return stats, [[p if c is None else p[:, c] for p, c in zip(picked, columns, strict=True)]]
+
+
+def _merge_surveys(first: _Partial, second: _Partial) -> _Partial:
+    return [a + b for a, b in zip(first[0], second[0], strict=True)], first[1] + second[1]

@@ -1,0 +1,184 @@
+"""Accepts every kind of array and frame as a view."""
+
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import scipy.sparse as sp
+
+from distmv._blocks.runner import reduce_rows
+from distmv._blocks.sources import Reader, Source, plain_source
+from distmv._numerics.arrays import Array, Rows, plain_rows
+
+
+@dataclass(frozen=True)
+class View:
+    """A two-dimensional numeric source, with what its container said about it."""
+
+    name: str  # as errors name it
+    source: Source
+    columns: list[str] | None = None
+    index: Any = None  # a pandas index, or a Dask array of row IDs
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.source.shape[0])
+
+    @property
+    def width(self) -> int:
+        return int(self.source.shape[1])
+
+
+def is_instance(value: Any, module: str, *names: str) -> bool:
+    """`isinstance` for a library that need not be installed, or imported."""
+    library = sys.modules.get(module)
+    return library is not None and isinstance(value, tuple(getattr(library, n) for n in names))
+
+
+def as_source(data: Any) -> Source:
+    """Any array-like as a source, whatever its shape and type."""
+    if type(data) is np.ndarray:
+        return data
+    if is_instance(data, "xarray", "DataArray"):
+        data = data.data
+    elif is_instance(data, "dask.dataframe", "DataFrame", "Series", "Index"):
+        data = data.to_dask_array(lengths=True)
+    elif is_instance(data, "zarr", "Array"):
+        from distmv._data.zarr_rows import ZarrRows  # Zarr is slow to import
+
+        data = ZarrRows(data)
+    if isinstance(data, da.Array) and any(math.isnan(size) for size in data.shape):
+        data = data.copy().compute_chunk_sizes()
+    if isinstance(data, da.Array | Reader):
+        return plain_source(data)
+    return plain_rows(data)
+
+
+def as_view(data: Any, name: str) -> View:
+    if isinstance(data, View):
+        return View(name, data.source, data.columns, data.index)
+    columns = index = None
+    if is_frame(data):
+        index = data.index
+        if not is_instance(index, "pandas", "Index"):
+            index = as_source(index)
+        if data.ndim == 2:
+            if all(isinstance(column, str) for column in data.columns):
+                columns = list(data.columns)
+            data = _numeric_frame(data, name)
+    elif is_instance(data, "xarray", "DataArray") and data.ndim == 2:
+        index = data.indexes.get(data.dims[0])
+    source = as_source(data)
+    if isinstance(source, Reader):
+        columns = source.columns
+    if len(source.shape) != 2:
+        raise ValueError(
+            f"{name} must have two dimensions (rows, columns), not shape {source.shape}. "
+            "Reshape your data: use reshape(-1, 1) for one column, or reshape(1, -1) for one row."
+        )
+    if source.shape[1] == 0:
+        raise ValueError(
+            f"{name} has 0 feature(s) (shape={source.shape}) while a minimum of 1 is required."
+        )
+    return View(name, _numeric(source, name), columns, index)
+
+
+def is_frame(data: Any) -> bool:
+    return any(is_instance(data, m, "DataFrame", "Series") for m in ("pandas", "dask.dataframe"))
+
+
+def _numeric_frame(frame: Any, name: str) -> Any:
+    types = list(frame.dtypes)
+    for column, dtype in zip(frame.columns, types, strict=True):
+        if dtype.kind not in "biuf":
+            raise ValueError(f"{name} has a column {column!r} of type {dtype}, not of numbers.")
+    if hasattr(frame, "sparse"):
+        if all(dtype.fill_value == 0 for dtype in types):
+            return frame.sparse.to_coo()
+    elif all(isinstance(dtype, np.dtype) for dtype in types):
+        return frame.astype(np.result_type(*types)) if len(set(types)) > 1 else frame
+    return frame.astype(np.float64)  # nullable columns: a missing value becomes NaN
+
+
+def _numeric(source: Source, name: str) -> Source:
+    if source.dtype.kind in "biuf":
+        return source
+    if source.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has type {source.dtype}.")
+    if source.dtype.kind != "O" or not isinstance(source, np.ndarray):
+        raise ValueError(f"{name} has type {source.dtype}; a view must hold numbers.")
+    try:
+        return source.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} must hold numbers: {error}") from None
+
+
+def as_views(views: Any, *, allow_absent: bool = False) -> list[Any]:
+    """Check a list of views against each other. An absent view stays None."""
+    if isinstance(views, Mapping | str) or not isinstance(views, Sequence):
+        raise TypeError(f"views must be a list of arrays, not {type(views).__name__}.")
+    checked: list[View | None] = []
+    for position, data in enumerate(views):
+        if data is None and not allow_absent:
+            raise ValueError(f"view {position} is None, but every view is needed here.")
+        checked.append(None if data is None else as_view(data, f"view {position}"))
+    present = [view for view in checked if view is not None]
+    if not present:
+        raise ValueError("No view was given.")
+    require_paired(present)
+    return checked
+
+
+def require_paired(views: Sequence[View]) -> None:
+    """Refuse views whose rows cannot be the same samples in the same order."""
+    for view in views[1:]:
+        if view.n_rows != views[0].n_rows:
+            raise ValueError(
+                f"{views[0].name} has {views[0].n_rows} rows but {view.name} has {view.n_rows}."
+            )
+    indexed = [view for view in views if view.index is not None]
+    for view in indexed[1:]:
+        if not _same_index(indexed[0].index, view.index):
+            raise ValueError(
+                f"The indexes of {indexed[0].name} and {view.name} differ, so their rows do not "
+                "pair up. Align them first, or pass plain arrays to pair rows by position."
+            )
+
+
+def _same_index(first: Any, second: Any) -> bool:
+    if all(is_instance(index, "pandas", "Index") for index in (first, second)):
+        return bool(first.equals(second))
+    return reduce_rows(_blocks_equal, min, [as_source(first), as_source(second)])
+
+
+def _blocks_equal(_: None, blocks: list[Array], rows: slice) -> bool:
+    return bool(np.array_equal(blocks[0], blocks[1]))
+
+
+def require_columns(view: View, width: int, columns: Sequence[str] | None) -> None:
+    """Refuse a view whose columns are not those of the fit."""
+    if view.width != width:
+        raise ValueError(f"{view.name} has {view.width} columns, but was fitted with {width}.")
+    if columns is not None and view.columns is not None:
+        for position, (given, fitted) in enumerate(zip(view.columns, columns, strict=True)):
+            if given != fitted:
+                raise ValueError(
+                    f"Column {position} of {view.name} is {given!r}, but was {fitted!r} in the fit."
+                )
+
+
+def require_finite(block: Rows, name: str, first_row: int) -> None:
+    values = block.data if sp.issparse(block) else block
+    if values.dtype.kind != "f" or np.isfinite(values).all():
+        return
+    if sp.issparse(block):
+        entry = np.flatnonzero(~np.isfinite(values))[0]
+        row, column = np.searchsorted(block.indptr, entry, "right") - 1, block.indices[entry]
+    else:
+        row, column = np.argwhere(~np.isfinite(values))[0]
+    kind = "NaN" if np.isnan(block[row, column]) else "infinity"
+    raise ValueError(f"{name} contains {kind} at row {first_row + row}, column {column}.")

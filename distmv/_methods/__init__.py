@@ -1,0 +1,1 @@
+"""Feature maps and solvers, written on the numerics, block and data layers."""

@@ -1,0 +1,83 @@
+"""The eigenproblems of CCA and of generalised CCA."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from distmv._methods.problem import WhitenedViews, too_few_shared
+from distmv._numerics.arrays import Array, slices_of
+from distmv._numerics.lanczos import leading_eigenpairs
+
+
+def pairwise_cca(views: WhitenedViews, count: int, *, seed: int) -> list[Array]:
+    """Maximise the sum of covariances between different views: Σⱼ≠ᵢ HᵢᵀHⱼ vⱼ = ρ vᵢ."""
+    if len(views.sizes) == 2:
+        return _two_view_cca(views, count, seed)
+    return _joint_eigenvectors(views, count, seed, np.ones(len(views.sizes)), lambda i, j: i != j)
+
+
+def _two_view_cca(views: WhitenedViews, count: int, seed: int) -> list[Array]:
+    """Going to the other view and back halves both the size and the number of steps."""
+    near, far = sorted((0, 1), key=lambda view: views.sizes[view])
+
+    def weigh(coordinates: Array) -> Array:
+        return views.weigh(near, coordinates)
+
+    def there_and_back(weighted: Array) -> Array:
+        return views.carry(near, far, views.weigh(far, views.carry(far, near, weighted)))
+
+    values, vectors = leading_eigenpairs(
+        there_and_back,
+        views.sizes[near],
+        count,
+        np.random.default_rng(seed),
+        None if views.is_euclidean else weigh,
+    )
+    if len(values) < count:
+        raise too_few_shared(len(values), count)
+    there = views.carry(far, near, weigh(vectors))
+    if not views.is_euclidean:  # one more step clears what the metric cannot see
+        vectors = views.carry(near, far, views.weigh(far, there))
+    return [vectors, there] if near == 0 else [there, vectors]
+
+
+def _joint_eigenvectors(
+    views: WhitenedViews,
+    count: int,
+    seed: int,
+    view_weights: Array,
+    couples: Callable[[int, int], bool],
+) -> list[Array]:
+    """Solve Σⱼ μⱼ HᵢᵀHⱼ vⱼ = ρ vᵢ, over the pairs that `couples`, for all views at once."""
+    parts, roots = slices_of(views.sizes), np.sqrt(view_weights)
+
+    def weigh(stacked: Array) -> Array:
+        return np.concatenate([views.weigh(i, stacked[part]) for i, part in enumerate(parts)])
+
+    def gathered(weighted: Array) -> list[Array]:
+        return [
+            np.sum(
+                [
+                    roots[j] * views.carry(i, j, weighted[part])
+                    for j, part in enumerate(parts)
+                    if couples(i, j)
+                ],
+                axis=0,
+            )
+            for i in range(len(parts))
+        ]
+
+    def couple(weighted: Array) -> Array:
+        return np.concatenate([r * g for r, g in zip(roots, gathered(weighted), strict=True)])
+
+    values, vectors = leading_eigenpairs(
+        couple,
+        parts[-1].stop,
+        count,
+        np.random.default_rng(seed),
+        None if views.is_euclidean else weigh,
+    )
+    if len(values) < count:
+        raise too_few_shared(len(values), count)
+    # One more step clears what the metric cannot see, and serves views of weight 0.
+    return gathered(weigh(vectors))

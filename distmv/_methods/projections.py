@@ -1,0 +1,137 @@
+"""Fitted maps from the rows of one view to its scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import add
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from distmv._blocks.runner import map_rows, reduce_rows
+from distmv._data.views import View, require_finite
+from distmv._numerics.arrays import Array, Rows, float_type, tiles
+from distmv._numerics.blas import matmul
+from distmv._numerics.columns import Scaling
+from distmv._numerics.kernels import Kernel, KernelAgainst
+from distmv._numerics.paired import PairedStats
+
+# float32 rounds each kernel value by about 1e-7, which weights of this length keep below 1e-4.
+_LONGEST_FLOAT32_WEIGHTS = 1e3
+_KERNEL_TILE_BYTES = 2 * 2**20
+
+
+class Projection(ABC):
+    weights: Any  # (n_inputs, n_outputs)
+
+    @property
+    @abstractmethod
+    def row_work(self) -> float: ...
+
+    @abstractmethod
+    def __call__(self, rows: Rows) -> Array:
+        """The outputs for finite rows, in `float_type(rows.dtype)`."""
+
+    def apply(self, view: View) -> Any:
+        """The outputs for a whole view: lazy if it is."""
+        return map_rows(
+            _project_block,
+            [view.source],
+            (self, view.name),
+            row_shape=(self.weights.shape[1],),
+            dtype=float_type(view.source.dtype),
+            row_work=self.row_work,
+        )
+
+
+def _project_block(state: tuple[Projection, str], blocks: list[Rows], rows: slice) -> Array:
+    projection, name = state
+    require_finite(blocks[0], name, rows.start)
+    return projection(blocks[0])
+
+
+def paired_stats(projections: Sequence[Projection], views: Sequence[View]) -> PairedStats:
+    """Project and correlate in one pass, without keeping the scores."""
+    state = [(projection, view.name) for projection, view in zip(projections, views, strict=True)]
+    work = sum(projection.row_work for projection in projections)
+    return reduce_rows(_paired_block, add, [view.source for view in views], state, row_work=work)
+
+
+def _paired_block(
+    state: list[tuple[Projection, str]], blocks: list[Rows], rows: slice
+) -> PairedStats:
+    pairs = zip(state, blocks, strict=True)
+    return PairedStats.of([_project_block(own, [block], rows) for own, block in pairs])
+
+
+@dataclass
+class LinearProjection(Projection):
+    """`scaling(x) @ weights - offset`."""
+
+    scaling: Scaling
+    weights: Array
+    offset: Array
+
+    @property
+    def row_work(self) -> float:
+        return 4.0 * self.weights.size
+
+    def __call__(self, rows: Rows) -> Array:
+        scores = np.empty((rows.shape[0], len(self.offset)), float_type(rows.dtype))
+        if sp.issparse(rows):
+            weights = self.weights * self.scaling.factor[:, None]
+            scores[:] = rows @ weights - (self.scaling.shift @ weights + self.offset)
+            return scores
+        for tile in tiles(len(rows), 8 * max(self.weights.shape), _KERNEL_TILE_BYTES):
+            scores[tile] = matmul(self.scaling(rows[tile]), self.weights) - self.offset
+        return scores
+
+
+@dataclass
+class KernelProjection(Projection):
+    """`k(x, reference) @ weights - offset`."""
+
+    kernel: Kernel
+    reference: Rows
+    weights: Array
+    offset: Array
+    float32_kernel: bool  # whether the kernel's values are accurate in float32
+
+    @property
+    def row_work(self) -> float:
+        return len(self.weights) * (self.kernel.pair_work(self.reference) + 2 * len(self.offset))
+
+    @cached_property
+    def _prepared(self) -> dict[Any, tuple[KernelAgainst, Array]]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_prepared"}
+
+    def _prepare(self, result_type: Any) -> tuple[KernelAgainst, Array]:
+        if result_type not in self._prepared:
+            short = np.linalg.norm(self.weights, axis=0).max() < _LONGEST_FLOAT32_WEIGHTS
+            dtype = result_type if self.float32_kernel and short else np.float64
+            against = self.kernel.against(self.reference, dtype)
+            self._prepared[result_type] = against, self.weights.astype(dtype, copy=False)
+        return self._prepared[result_type]
+
+    def __call__(self, rows: Rows) -> Array:
+        scores = np.empty((rows.shape[0], len(self.offset)), float_type(rows.dtype))
+        against, weights = self._prepare(scores.dtype)
+        row_bytes = weights.itemsize * len(weights)
+        for tile in tiles(len(scores), row_bytes, max(_KERNEL_TILE_BYTES, 512 * row_bytes)):
+            scores[tile] = matmul(against(rows[tile]).T, weights) - self.offset
+        return scores
+
+
+def kernel_projection(kernel: Kernel, reference: Rows, weights: Array, offset: Array) -> Projection:
+    """The map with these coefficients on `reference`. A linear kernel needs only the columns."""
+    if kernel.name != "linear":
+        return KernelProjection(kernel, reference, weights, offset, kernel.suits_float32(reference))
+    on_columns = np.zeros((reference.shape[1], weights.shape[1]))
+    for tile in tiles(reference.shape[0], 8 * reference.shape[1]):
+        matmul(kernel.scaling(reference[tile]).T, weights[tile], on_columns, add=True)
+    return LinearProjection(kernel.scaling, on_columns, offset)

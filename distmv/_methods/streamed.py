@@ -1,0 +1,123 @@
+"""The streamed solver: one pass for the moments of the features, then small matrices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distmv._blocks.runner import reduce_rows
+from distmv._blocks.sources import Source, plan_blocks
+from distmv._methods.features import Lift
+from distmv._methods.problem import Problem, Ridge, Solution, WhitenedViews
+from distmv._methods.projections import Projection
+from distmv._numerics.arrays import Array, Rows
+from distmv._numerics.blas import matmul, triangular_solve
+from distmv._numerics.linalg import rank_up_to, scale_free_cholesky
+from distmv._numerics.moments import Moments, add_sums, moment_sums
+
+
+def moment_work(maps: Sequence[Any]) -> float:
+    """Operations for one row of the pass."""
+    return float(sum(m.row_work for m in maps) + sum(m.size for m in maps) ** 2)
+
+
+def moment_blocks(maps: Sequence[Any], sources: Sequence[Source]) -> list[slice]:
+    # A block's sums take as long to store and merge as a thousand rows take to compute.
+    return plan_blocks(sources, moment_work(maps), least_rows=4 * sum(m.size for m in maps) + 2048)
+
+
+def stream_moments(maps: Sequence[Any], sources: Sequence[Source]) -> Moments:
+    plan = moment_blocks(maps, sources)
+    sums = reduce_rows(_block_sums, add_sums, sources, maps, row_work=moment_work(maps), plan=plan)
+    return Moments.from_sums(sums, [m.size for m in maps])
+
+
+def _block_sums(maps: Sequence[Any], blocks: list[Rows], rows: slice) -> Array:
+    return moment_sums(maps, blocks)
+
+
+def score_products(moments: Moments, weights: Sequence[Array]) -> Array:
+    """Σ zᵢzⱼ of the centred scores, of shape (n_views, n_views, n_components)."""
+    products = np.empty((len(weights), len(weights), weights[0].shape[1]))
+    for i, left in enumerate(weights):
+        for j, right in enumerate(weights[: i + 1]):
+            carried = matmul(moments.products[i][j], right)
+            products[i, j] = products[j, i] = np.einsum("rk,rk->k", left, carried)
+    return products
+
+
+class WhitenedMoments(WhitenedViews):
+    """Coordinates v = Lᵀw, for the Cholesky factor L of each view's block B."""
+
+    is_euclidean = True
+
+    def __init__(self, moments: Moments, blocks: Sequence[Array]) -> None:
+        self.moments = moments
+        self.kept, self.factors = zip(*map(scale_free_cholesky, blocks), strict=True)
+        self.sizes = [len(kept) for kept in self.kept]
+        self._couplings: dict[tuple[int, int], Array] = {}
+
+    def weigh(self, view: int, coordinates: Array) -> Array:
+        return coordinates
+
+    def carry(self, target: int, view: int, weighted: Array) -> Array:
+        return matmul(self._coupling(target, view), weighted)
+
+    def _coupling(self, i: int, j: int) -> Array:
+        """HᵢᵀHⱼ"""
+        if i < j:
+            return self._coupling(j, i).T
+        if (i, j) not in self._couplings:
+            product = self.moments.products[i][j].T[self.kept[j]].take(self.kept[i], axis=1).T
+            triangular_solve(self.factors[i], product)
+            triangular_solve(self.factors[j], product.T)
+            self._couplings[i, j] = product
+        return self._couplings[i, j]
+
+    def rank_up_to(self, view: int, limit: int) -> int:
+        return rank_up_to(self.moments.products[view][view], limit)
+
+    def feature_weights(self, view: int, coordinates: Array) -> Array:
+        weights = np.zeros((len(self.moments.means[view]), coordinates.shape[1]))
+        solved = triangular_solve(self.factors[view], coordinates.copy(), transpose=True)
+        weights[self.kept[view]] = solved
+        return weights
+
+    def solution(self, coordinates: list[Array]) -> Solution:
+        weights = [self.feature_weights(view, own) for view, own in enumerate(coordinates)]
+        products = score_products(self.moments, weights)
+        skew = self.moments.skew @ weights[0]
+        return Solution.normalised(weights, products, skew, self.moments.count)
+
+
+class StreamedProblem(Problem):
+    def __init__(
+        self, lifts: Sequence[Lift], moments: Moments, names: list[str], samples: list[Rows]
+    ) -> None:
+        self.lifts, self.moments, self.names, self.samples = lifts, moments, names, samples
+
+    def _variance(self, view: int) -> float:
+        return float(self.moments.products[view][view].trace() / self.moments.count)
+
+    def residuals(self) -> Array:
+        """The share of each centred kernel's trace that the features leave out."""
+        left_out = np.array([lift.left_out() for lift in self.lifts])
+        kept = np.array([self._variance(view) for view in range(len(left_out))])
+        return np.asarray(left_out / (left_out + kept))
+
+    def whiten(self, c: Sequence[float | None]) -> WhitenedViews:
+        blocks = []
+        for view, (lift, own) in enumerate(zip(self.lifts, c, strict=True)):
+            ridge = Ridge.of(own, lift.mean_diagonal(self._variance(view)))
+            block = ridge.variance * self.moments.products[view][view].T
+            np.fill_diagonal(block, block.diagonal() + ridge.penalty)
+            blocks.append(block)
+        return WhitenedMoments(self.moments, blocks)
+
+    def projections(self, solution: Solution) -> list[Projection]:
+        parts = zip(self.lifts, solution.weights, self.moments.means, strict=True)
+        return [lift.projection(weights, mean) for lift, weights, mean in parts]
+
+    def sample_scores(self, solution: Solution) -> list[Array]:
+        pairs = zip(self.lifts, solution.weights, strict=True)
+        return [lift.sample_scores(weights) for lift, weights in pairs]

@@ -1,0 +1,112 @@
+"""Saves and loads fitted estimators."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from distmv._methods.projections import KernelProjection, LinearProjection
+from distmv._numerics.columns import Scaling
+from distmv._numerics.kernels import Kernel
+from distmv._storage.commit import write_store
+from distmv._storage.location import Location
+from distmv._storage.records import Decoder, Encoder
+from distmv._storage.views import PathLike
+from distmv.nonparametric import KCCA
+
+# These names, and the fields of these classes, are part of the file format.
+_CLASSES: dict[str, type] = {
+    "KCCA": KCCA,
+    "kernel": Kernel,
+    "kernel_projection": KernelProjection,
+    "linear_projection": LinearProjection,
+    "scaling": Scaling,
+}
+
+
+class _ModelEncoder(Encoder):
+    def fields(self, value: Any) -> dict[str, Any]:
+        if not isinstance(value, BaseEstimator):
+            return super().fields(value)
+        params = value.get_params(deep=False)
+        fitted = {name: state for name, state in vars(value).items() if _is_fitted_name(name)}
+        return {
+            "fields": {name: self(own) for name, own in params.items()},
+            "fitted": {name: self(own) for name, own in fitted.items()},
+        }
+
+
+class _ModelDecoder(Decoder):
+    def build(self, kind: type, node: dict[str, Any]) -> Any:
+        built = super().build(kind, node)
+        for name, state in node.get("fitted", {}).items():
+            if _is_fitted_name(name):
+                vars(built)[name] = self(state)
+        return built
+
+
+def _is_fitted_name(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def save(
+    model: Any,
+    path: PathLike,
+    *,
+    overwrite: bool = False,
+    storage_options: dict[str, Any] | None = None,
+) -> None:
+    """Write a fitted estimator as a Zarr group. Callables are not stored.
+
+    `overwrite` replaces a model that distmv wrote, and keeps it whole until the new one is.
+    """
+    if type(model) not in _CLASSES.values() or not isinstance(model, BaseEstimator):
+        raise TypeError(f"save takes one of distmv's estimators, not {type(model).__name__}.")
+    check_is_fitted(model)
+    encoder = _ModelEncoder({kind: tag for tag, kind in _CLASSES.items()})
+    content = {"model": encoder(model)}
+    location = Location.of(path, storage_options)
+    write_store(location, "model", content, encoder.members, overwrite=overwrite)
+
+
+def load(
+    path: PathLike,
+    *,
+    kernel: Callable[..., Any] | Sequence[Any] | None = None,
+    storage_options: dict[str, Any] | None = None,
+) -> Any:
+    """Read an estimator that `save` wrote. No code is taken from the file.
+
+    A model with a callable kernel needs it again as `kernel`: one, or a list by view.
+    """
+    location = Location.of(path, storage_options)
+    manifest = location.whole_manifest("model")
+    if manifest is None:
+        raise ValueError(f"{location} is not a distmv model: it has no manifest.")
+    model = _ModelDecoder(location, manifest, _CLASSES, lambda name: None)(
+        manifest["content"]["model"]
+    )
+    _restore_kernels(model, kernel, location)
+    return model
+
+
+def _restore_kernels(model: Any, given: Any, location: Location) -> None:
+    projections = getattr(model, "projections_", [])
+    by_view = list(given) if isinstance(given, Sequence) else [given] * len(projections)
+    if len(by_view) != len(projections):
+        raise ValueError(f"kernel has {len(by_view)} entries for {len(projections)} views.")
+    for view, (projection, function) in enumerate(zip(projections, by_view, strict=True)):
+        if not hasattr(projection, "kernel") or projection.kernel.name != "callable":
+            continue
+        if not callable(function):
+            raise ValueError(
+                f"view {view} of the model at {location} has a custom kernel, and code is never "
+                "stored. Pass the same function again: load(path, kernel=function)."
+            )
+        projection.kernel = replace(projection.kernel, function=function)
+        if isinstance(model.kernel, list | tuple):
+            model.kernel = [function if i == view else own for i, own in enumerate(model.kernel)]
+        else:
+            model.kernel = function

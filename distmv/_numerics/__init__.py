@@ -1,0 +1,1 @@
+"""NumPy, SciPy and Numba on one tile or one small matrix. No Dask, no Zarr."""

@@ -1,0 +1,66 @@
+"""Array types, and the byte budget that sizes every tile."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+# Rows of one view held in memory: a NumPy array or a SciPy CSR array.
+Rows: TypeAlias = Any
+
+TILE_BYTES = 8 * 2**20
+
+
+def spans(total: int, step: int) -> Iterator[slice]:
+    """Cut `range(total)` into slices of at most `step`."""
+    for start in range(0, total, step):
+        yield slice(start, min(start + step, total))
+
+
+def tiles(total: int, row_bytes: float, budget: int = TILE_BYTES) -> Iterator[slice]:
+    """Cut `range(total)` into slices whose rows fit in `budget` bytes."""
+    return spans(total, max(1, int(budget // max(row_bytes, 1))))
+
+
+def dense(rows: Rows) -> Array:
+    return np.asarray(rows.toarray() if sp.issparse(rows) else rows)
+
+
+def plain_rows(data: Any) -> Rows:
+    """In-memory data as a NumPy array, or as a CSR array with one entry for each position."""
+    if sp.issparse(data):
+        data = sp.csr_array(data)
+        if not data.has_canonical_format:
+            data = data.copy()
+            data.sum_duplicates()
+        return data
+    if np.ma.is_masked(data):
+        return data.astype(np.float64).filled(np.nan)
+    return np.asarray(data)
+
+
+def stack_rows(parts: list[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    return sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.concatenate(parts)
+
+
+def bytes_per_row(rows: Rows) -> float:
+    """The size of one row once it is converted to float64."""
+    if sp.issparse(rows):
+        return float(12 * rows.nnz / max(rows.shape[0], 1))
+    return float(8 * rows.shape[1])
+
+
+def float_type(dtype: Any) -> np.dtype[Any]:
+    """The type of results for input of this type: float32 stays, all else is float64."""
+    return np.dtype(np.float32 if dtype == np.float32 else np.float64)
+
+
+def slices_of(sizes: list[int]) -> list[slice]:
+    """Consecutive slices of the given sizes."""
+    stops = np.cumsum(sizes).tolist()
+    return [slice(stop - size, stop) for size, stop in zip(sizes, stops, strict=True)]

@@ -1,0 +1,75 @@
+"""Column means and variances that merge across blocks, and their removal from rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from distmv._numerics.arrays import Array, Rows, dense, tiles
+
+_CACHE_BYTES = 2**18
+
+
+@dataclass(frozen=True)
+class ColumnStats:
+    count: int
+    mean: Array
+    squares: Array  # summed squared deviations from the mean
+
+    @classmethod
+    def of(cls, rows: Rows) -> "ColumnStats":
+        count, width = rows.shape
+        if sp.issparse(rows):
+            mean = np.bincount(rows.indices, rows.data, width) / count
+            zeros = count - np.bincount(rows.indices, minlength=width)
+            stored = np.bincount(rows.indices, (rows.data - mean[rows.indices]) ** 2, width)
+            return cls(count, mean, stored + zeros * mean**2)
+        # Measuring from a row of the data loses nothing to an offset, and keeps constants exact.
+        origin = rows[0].astype(np.float64)
+        sums, squares = np.zeros(width), np.zeros(width)
+        for tile in tiles(count, 8 * width, max(_CACHE_BYTES, 128 * width)):
+            shifted = rows[tile].astype(np.float64)
+            shifted -= origin
+            sums += np.einsum("ij->j", shifted)
+            squares += np.einsum("ij,ij->j", shifted, shifted)
+        return cls(count, origin + sums / count, np.maximum(squares - sums**2 / count, 0))
+
+    def __add__(self, other: "ColumnStats") -> "ColumnStats":
+        count = self.count + other.count
+        gap = other.mean - self.mean
+        between = gap**2 * (self.count * other.count / count)
+        mean = self.mean + gap * (other.count / count)
+        return ColumnStats(count, mean, self.squares + other.squares + between)
+
+    @property
+    def varies(self) -> Array:
+        """Which columns differ by more than the rounding of their mean."""
+        return np.sqrt(self.squares / self.count) > 4 * np.finfo(float).eps * np.abs(self.mean)
+
+    @property
+    def deviation(self) -> Array:
+        """Standard deviations, with 1 for a constant column."""
+        return np.where(self.varies, np.sqrt(self.squares / self.count), 1.0)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The map `(x - shift) * factor`, column by column."""
+
+    shift: Array
+    factor: Array
+
+    def times(self, constant: float) -> "Scaling":
+        return Scaling(self.shift, self.factor * constant)
+
+    def __call__(self, rows: Rows, dtype: Any = np.float64, out: Array | None = None) -> Array:
+        """Dense scaled rows. The offset goes before any rounding to `dtype`."""
+        if out is None:
+            out = np.empty(rows.shape, dtype)
+        for tile in tiles(rows.shape[0], 8 * rows.shape[1], _CACHE_BYTES):
+            shifted = dense(rows[tile]).astype(np.float64)
+            shifted -= self.shift
+            shifted *= self.factor
+            out[tile] = shifted
+        return out

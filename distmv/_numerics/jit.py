@@ -1,0 +1,62 @@
+"""How loops are compiled, and an exponential that vectorises inside them."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import overload
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+LOG2_E = math.log2(math.e)
+# Sums may be reordered so that they vectorise, but infinity and NaN keep their meaning.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+}
+
+
+def compiled(function: Function) -> Function:
+    """Compile on first call, without the GIL, and cache the machine code on disk."""
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # no folder is writable, as on many clusters
+        return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def exp2(power: Any) -> Any:
+    """`2 ** power` for `power` <= 0. Compiled code flushes results near underflow to 0."""
+    return np.exp2(power)
+
+
+@overload(exp2, jit_options={"fastmath": {"contract"}})
+def _compiled_exp2(power: Any) -> Any:
+    real: Any
+    whole: Any
+    if power == numba.float32:
+        real, whole, mantissa, bias, floor, degree = np.float32, np.int32, 23, 127, -100, 5
+    else:
+        real, whole, mantissa, bias, floor, degree = np.float64, np.int64, 52, 1023, -900, 11
+    # 2^f = 1 + f q(f) on [-1/2, 1/2], which makes 2^0 exactly 1.
+    quotient = np.polynomial.Chebyshev.interpolate(
+        lambda f: math.log(2) * np.exp2(f / 2) * np.sinc(f * math.log(2) / 2j / np.pi).real,
+        degree - 1,
+        domain=[-0.5, 0.5],
+    )
+    terms = tuple(real(t) for t in quotient.convert(kind=np.polynomial.Polynomial).coef[::-1])
+    # Adding this rounds to an integer and leaves the biased exponent in the low bits.
+    rounder = real(1.5 * 2**mantissa + bias)
+
+    def implementation(power: Any) -> Any:
+        rounded = real(power + rounder)
+        fraction = power - (rounded - rounder)
+        series = terms[0]
+        for index in range(1, degree):
+            series = series * fraction + terms[index]
+        scale = whole(rounded.view(whole) << mantissa).view(real)
+        return (series * fraction + real(1)) * scale if power > real(floor) else real(0)
+
+    return implementation

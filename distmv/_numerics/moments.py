@@ -1,0 +1,93 @@
+"""Second moments of several views' features, as sums that add across blocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.linalg import lapack
+
+from distmv._numerics.arrays import Array, Rows, slices_of, spans
+from distmv._numerics.blas import add_gram
+
+_FEATURE_TILE_BYTES = 16 * 2**20
+# Summing in runs of this many rows keeps the error of a float32 block near 1e-7.
+_ROWS_PER_FLUSH = 2**14
+
+
+class FeatureMap(Protocol):
+    """Rows to features whose mean is near zero."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def precision(self) -> str:
+        """The narrowest float type in which the features are accurate."""
+
+    def write(self, rows: Rows, out: Array) -> None:
+        """Fill `out`, of shape (size, n_rows)."""
+
+
+def moment_precision(maps: Sequence[FeatureMap]) -> np.dtype[Any]:
+    return np.result_type(*[feature_map.precision for feature_map in maps])
+
+
+def moment_sums(maps: Sequence[FeatureMap], views: Sequence[Rows]) -> Array:
+    """Σ f fᵀ over the rows, as a packed triangle, for f = (φ₁, ..., φₘ, ‖φ₁‖², 1)."""
+    parts = slices_of([feature_map.size for feature_map in maps])
+    width, dtype = parts[-1].stop + 2, moment_precision(maps)
+    n_rows = views[0].shape[0]
+    tile_rows = min(max(_FEATURE_TILE_BYTES // (width * dtype.itemsize), 512), 4096)
+    buffer = np.empty(width * min(tile_rows, n_rows), dtype)
+    pack = lapack.get_lapack_funcs("trttp", dtype=dtype)
+    total = np.zeros(width * (width + 1) // 2, dtype)
+    gram = np.empty((width, width), dtype, order="F")
+    for run in spans(n_rows, _ROWS_PER_FLUSH // tile_rows * tile_rows):
+        gram[:] = 0
+        for start in range(run.start, run.stop, tile_rows):
+            stop = min(start + tile_rows, run.stop)
+            features = buffer[: width * (stop - start)].reshape(width, -1)
+            for feature_map, rows, part in zip(maps, views, parts, strict=True):
+                feature_map.write(rows[start:stop], features[part])
+            np.einsum("ij,ij->j", features[parts[0]], features[parts[0]], out=features[-2])
+            features[-1] = 1
+            add_gram(features, gram)
+        total += pack(gram, uplo="L")[0]
+    return total
+
+
+def add_sums(first: Array, second: Array) -> Array:
+    """Blocks may be float32, but their total never is."""
+    return np.asarray(np.add(first, second, dtype=np.float64))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Centred moments of the features of each view."""
+
+    count: int
+    means: list[Array]
+    # products[i][j] = Σ (φᵢ - μᵢ)(φⱼ - μⱼ)ᵀ
+    products: list[list[Array]]
+    # Σ (φ₁ - μ₁) ‖φ₁ - μ₁‖², which orients the components whatever the order of the rows
+    skew: Array
+
+    @classmethod
+    def from_sums(cls, sums: Array, sizes: list[int]) -> "Moments":
+        width = sum(sizes) + 2
+        gram = lapack.dtpttr(width, sums, uplo="L")[0]
+        count = round(gram[-1, -1])
+        mean = gram[-1, :-1] / count
+        gram = gram[:-1, :-1]
+        for strip in spans(width - 1, 128):  # in strips, to centre and mirror in cache
+            panel = gram[strip.start :, strip]
+            corner = gram[strip, strip]
+            corner += np.tril(corner, -1).T
+            panel -= np.outer(count * mean[strip], mean[strip.start :]).T
+            gram[strip, strip.stop :] = gram[strip.stop :, strip].T
+        parts = slices_of(sizes)
+        first = parts[0]
+        skew = gram[first, -1] - 2 * np.einsum("ij,j->i", gram[first, first], mean[first])
+        products = [[gram[row, column] for column in parts] for row in parts]
+        return cls(count, [mean[part] for part in parts], products, skew)

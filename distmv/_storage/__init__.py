@@ -1,0 +1,1 @@
+"""Reads and writes Zarr. docs/formats.md gives the layouts."""

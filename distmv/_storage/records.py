@@ -1,0 +1,103 @@
+"""Turns a tree of dataclasses, arrays and plain values into JSON and arrays, and back."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import scipy.sparse as sp
+
+from distmv._blocks.sources import Reader, Source, is_lazy, plain_source
+from distmv._storage.location import Location, Manifest
+from distmv._storage.reading import StoredRows
+
+# A Zarr array takes milliseconds to create, so small ones go into the manifest.
+_LARGEST_INLINE_ARRAY = 256
+
+
+class Encoder:
+    """`tags` gives the stored name of each class that may appear."""
+
+    def __init__(self, tags: Mapping[type, str]) -> None:
+        self.tags = tags
+        self.members: dict[str, Source] = {}
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": str(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list):
+            return [self(item) for item in value]
+        if isinstance(value, tuple | range):
+            return {"tuple": self(list(value))}
+        if isinstance(value, Mapping):
+            return {"dict": [[self(key), self(item)] for key, item in value.items()]}
+        if isinstance(value, np.ndarray | da.Array | Reader) or sp.issparse(value):
+            return self._array(value)
+        if type(value) in self.tags:
+            return {"class": self.tags[type(value)], **self.fields(value)}
+        if isinstance(value, np.random.RandomState | np.random.Generator):
+            return None  # the fit has drawn its seed from it
+        if callable(value):
+            return {"function": getattr(value, "__name__", type(value).__name__)}
+        if hasattr(value, "__array__"):
+            return self._array(np.asarray(value))
+        raise TypeError(f"A value of type {type(value).__name__} cannot be saved.")
+
+    def fields(self, value: Any) -> dict[str, Any]:
+        names = [field.name for field in dataclasses.fields(value)]
+        return {"fields": {name: self(getattr(value, name)) for name in names}}
+
+    def _array(self, array: Any) -> Any:
+        if isinstance(array, np.ndarray) and (
+            array.size <= _LARGEST_INLINE_ARRAY or array.dtype.kind == "O"
+        ):
+            values = self(array.ravel().tolist())
+            return {"values": values, "dtype": array.dtype.str, "shape": list(array.shape)}
+        name = f"array_{len(self.members)}"
+        self.members[name] = plain_source(array)
+        return {"array": name, "lazy": is_lazy(array)}
+
+
+@dataclasses.dataclass
+class Decoder:
+    """Builds only the classes in `classes`. `function` supplies each callable that was left out."""
+
+    location: Location
+    manifest: Manifest
+    classes: Mapping[str, type]
+    function: Callable[[str], Any]
+
+    def __call__(self, node: Any) -> Any:
+        match node:
+            case list():
+                return [self(item) for item in node]
+            case {"float": text}:
+                return float(text)
+            case {"tuple": items}:
+                return tuple(self(items))
+            case {"dict": pairs}:
+                return dict(self(pairs))
+            case {"values": values, "dtype": dtype, "shape": shape}:
+                return np.fromiter(self(values), dtype, len(values)).reshape(shape)
+            case {"array": name, "lazy": lazy}:
+                reader = StoredRows(self.location, self.manifest, name)
+                return reader.to_dask() if lazy else reader.read(slice(0, reader.shape[0]))
+            case {"function": name}:
+                return self.function(name)
+            case {"class": tag} if tag in self.classes:
+                return self.build(self.classes[tag], node)
+            case dict():
+                raise ValueError(
+                    f"{self.location} holds a part that this distmv does not know: "
+                    f"{node.get('class', list(node))!r}."
+                )
+        return node
+
+    def build(self, kind: type, node: dict[str, Any]) -> Any:
+        return kind(**{name: self(field) for name, field in node["fields"].items()})

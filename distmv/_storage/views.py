@@ -1,0 +1,212 @@
+"""Stores of views: several arrays whose rows are the same samples."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from distmv._blocks.sources import Source
+from distmv._data.views import View, as_source, as_view, is_frame, is_instance, require_paired
+from distmv._storage.commit import write_store
+from distmv._storage.foreign import PlainGroup, open_foreign
+from distmv._storage.location import Location, Manifest
+from distmv._storage.reading import StoredRows
+
+PathLike = str | os.PathLike[str]
+_RESERVED = ("labels", "index", "zarr.json")
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a store holds. `index` and `labels` are lazy, or None where there are none."""
+
+    names: list[str]
+    shapes: dict[str, tuple[int, ...]]
+    dtypes: dict[str, str]
+    columns: dict[str, list[str] | None]
+    index: da.Array | None
+    labels: da.Array | None
+
+
+def write_views(
+    path: PathLike,
+    views: Sequence[Any] | Mapping[str, Any],
+    *,
+    labels: Any = None,
+    columns: Sequence[Sequence[str] | None] | Mapping[str, Sequence[str]] | None = None,
+    index: Any = None,
+    overwrite: bool = False,
+    storage_options: dict[str, Any] | None = None,
+) -> None:
+    """Stream views into one Zarr group. If the write fails, what was there stays whole.
+
+    Parameters
+    ----------
+    path : a local path or an fsspec URL
+    views : list or dict of arrays of shape (n_rows, n_columns)
+        A list's views are named "view_0", "view_1" and so on. A None is left out.
+    labels, index : arrays of shape (n_rows,), of numbers or text
+        Class labels and row IDs. The IDs default to the index of the frames.
+    columns : list or dict of lists of str
+        Column names, by view. They default to those of the frames.
+    overwrite : bool
+        Replace a store of views that distmv wrote. Nothing else is ever deleted.
+    storage_options : dict
+        Passed to fsspec, and never stored.
+    """
+    named = _named_views(views, columns)
+    members: dict[str, Source] = {}
+    entries = []
+    for position, (name, view) in enumerate(named.items()):
+        member = _member_name(name, position, [*members, *_RESERVED])
+        members[member] = view.source
+        entries.append({"name": name, "member": member, "columns": view.columns})
+    if index is None:
+        indexes = (view.index for view in named.values() if view.index is not None)
+        index = next((own for own in indexes if not _is_row_count(own)), None)
+    paired = list(named.values())
+    for name, values in (("labels", labels), ("index", index)):
+        if values is not None:
+            members[name] = _vector(values, name)
+            own_index = values.index if name == "labels" and is_frame(values) else None
+            paired.append(View(name, members[name], index=own_index))
+    require_paired(paired)
+    location = Location.of(path, storage_options)
+    write_store(location, "views", {"views": entries}, members, overwrite=overwrite)
+
+
+def _named_views(views: Any, columns: Any) -> dict[str, View]:
+    if not isinstance(views, Mapping):
+        if isinstance(views, str) or not isinstance(views, Sequence):
+            raise TypeError(f"views must be a list or a dict, not {type(views).__name__}.")
+        views = {f"view_{position}": data for position, data in enumerate(views)}
+    if columns is not None and not isinstance(columns, Mapping):
+        if len(columns) != len(views):
+            raise ValueError(f"columns has {len(columns)} lists for {len(views)} views.")
+        columns = dict(zip(views, columns, strict=True))
+    if unknown := [name for name in columns or {} if name not in views]:
+        raise ValueError(f"columns names a view {unknown[0]!r}, which is not among the views.")
+    named = {}
+    for name, data in views.items():
+        if not isinstance(name, str):
+            raise TypeError(f"A view's name must be text, not {name!r}.")
+        if data is None:
+            continue
+        view = as_view(data, f"view {name!r}")
+        if (names := (columns or {}).get(name)) is not None:
+            if isinstance(names, str) or len(names) != view.width:
+                raise ValueError(f"{view.name} has {view.width} columns, and needs as many names.")
+            view = replace(view, columns=[str(column) for column in names])
+        named[name] = view
+    if not named:
+        raise ValueError("No view was given.")
+    return named
+
+
+def _member_name(name: str, position: int, taken: list[str]) -> str:
+    """The view's own name, where every file system takes it as one distinct folder."""
+    lowered = [other.lower() for other in taken]
+    member = name if re.fullmatch(r"[A-Za-z0-9]([\w. -]{0,98}\w)?", name, re.ASCII) else ""
+    while not member or member.lower() in lowered:
+        member = f"{member or 'view'}_{position}"
+    return member
+
+
+def _is_row_count(index: Any) -> bool:
+    return is_instance(index, "pandas", "RangeIndex") and (index.start, index.step) == (0, 1)
+
+
+def _vector(values: Any, name: str) -> Source:
+    if is_instance(values, "pandas", "MultiIndex"):
+        values = [str(key) for key in values]
+    source = as_source(values)
+    if len(source.shape) != 1:
+        raise ValueError(f"{name} must have one dimension, not shape {source.shape}.")
+    if isinstance(source, np.ndarray) and source.dtype.kind == "O" and source.size:
+        if is_instance(source[0], "pandas", "Timestamp", "Period"):
+            return source.astype(str)
+        if not any(isinstance(value, str) for value in source):
+            return np.array(source.tolist())
+    return source
+
+
+class _OurGroup(PlainGroup):
+    def __init__(self, location: Location, manifest: Manifest) -> None:
+        self.location, self.manifest = location, manifest
+        self.entries = {entry["name"]: entry for entry in manifest["content"]["views"]}
+
+    def view_names(self) -> list[str]:
+        return list(self.entries)
+
+    def array(self, name: str) -> da.Array | None:
+        if name not in self.entries:
+            return self.labels(name)
+        reader = StoredRows(self.location, self.manifest, self.entries[name]["member"])
+        reader.columns = self.columns(name)
+        return reader.to_dask()
+
+    def labels(self, name: str) -> da.Array | None:
+        if name in self.manifest["members"]:
+            return StoredRows(self.location, self.manifest, name).to_dask()
+        added_by_user = name in self.location.children()
+        return open_foreign(self.location).array(name) if added_by_user else None
+
+    def columns(self, name: str) -> list[str] | None:
+        names: list[str] | None = self.entries[name]["columns"]
+        return names
+
+    def index(self) -> da.Array | None:
+        return self.labels("index")
+
+
+def _open(path: PathLike, storage_options: dict[str, Any] | None) -> tuple[PlainGroup, Location]:
+    location = Location.of(path, storage_options)
+    manifest = location.whole_manifest("views")
+    return open_foreign(location) if manifest is None else _OurGroup(location, manifest), location
+
+
+def _view(group: PlainGroup, location: Location, name: str) -> da.Array:
+    if (array := group.array(name)) is None:
+        raise ValueError(f"{location} has no view {name!r}. It has {group.view_names()}.")
+    return array
+
+
+def open_views(
+    path: PathLike,
+    names: str | Sequence[str] | None = None,
+    *,
+    storage_options: dict[str, Any] | None = None,
+) -> list[da.Array]:
+    """The views of a Zarr group as lazy arrays: all, in stored order, or those in `names`."""
+    group, location = _open(path, storage_options)
+    if names is None and not (names := group.view_names()):
+        raise ValueError(f"{location} holds no two-dimensional array.")
+    return [_view(group, location, name) for name in ([names] if isinstance(names, str) else names)]
+
+
+def open_labels(
+    path: PathLike, name: str = "labels", *, storage_options: dict[str, Any] | None = None
+) -> da.Array:
+    """The labels of a Zarr group, as a lazy array of shape (n_rows,)."""
+    group, location = _open(path, storage_options)
+    if (labels := group.labels(name)) is None:
+        raise ValueError(f"{location} has no labels named {name!r}.")
+    return labels
+
+
+def describe(path: PathLike, *, storage_options: dict[str, Any] | None = None) -> Description:
+    """The names, shapes, column names and row IDs of a store, without reading its rows."""
+    group, location = _open(path, storage_options)
+    views = {name: _view(group, location, name) for name in group.view_names()}
+    return Description(
+        names=list(views),
+        shapes={name: view.shape for name, view in views.items()},
+        dtypes={name: str(view.dtype) for name, view in views.items()},
+        columns={name: group.columns(name) for name in views},
+        index=group.index(),
+        labels=group.labels("labels"),
+    )

@@ -1,0 +1,98 @@
+"""What every multi-view estimator does once it is fitted."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from distmv._data.views import View, as_views, require_columns
+from distmv._methods.problem import Problem, Solution
+from distmv._methods.projections import Projection, paired_stats
+from distmv._numerics.paired import mean_correlations
+from distmv._parameters import integer
+
+
+class MultiViewEstimator(BaseEstimator):  # type: ignore[misc]
+    latent_dimensions: int
+    projections_: list[Projection]
+
+    def fit(self, views: Sequence[Any], y: None = None) -> Self:
+        """Fit to a list of two or more views, each of shape (n_rows, n_columns of its own)."""
+        self._fit(self._training_views(views))
+        return self
+
+    def _fit(self, views: list[View]) -> None:
+        raise NotImplementedError
+
+    def _training_views(self, views: Sequence[Any]) -> list[View]:
+        count = integer("latent_dimensions", self.latent_dimensions)
+        checked = as_views(views)
+        if len(checked) < 2:
+            raise ValueError(f"{type(self).__name__} needs at least two views, not one.")
+        if (n_rows := checked[0].n_rows) <= count:
+            raise ValueError(
+                f"The views have {n_rows} rows, and so rank {max(n_rows - 1, 0)} at most: less "
+                f"than latent_dimensions={count}."
+            )
+        return checked
+
+    def _keep(self, views: list[View], problem: Problem, solution: Solution) -> None:
+        self.projections_ = problem.projections(solution)
+        self.correlations_ = solution.correlations
+        self.n_columns_ = [view.width for view in views]
+        self.column_names_ = [view.columns for view in views]
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "projections_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _given_views(self, views: Sequence[Any]) -> list[View | None]:
+        self._require_fitted()
+        checked = as_views(views, allow_absent=True)
+        if len(checked) != len(self.projections_):
+            raise ValueError(
+                f"{len(checked)} views were given, but the model was fitted on "
+                f"{len(self.projections_)}. Pass None in the place of an absent view."
+            )
+        return checked
+
+    def _new_views(self, views: Sequence[Any]) -> list[View | None]:
+        checked = self._given_views(views)
+        for view, width, names in zip(checked, self.n_columns_, self.column_names_, strict=True):
+            if view is not None:
+                require_columns(view, width, names)
+        return checked
+
+    def transform(self, views: Sequence[Any]) -> list[Any]:
+        """The scores of each view.
+
+        Parameters
+        ----------
+        views : list of arrays of shape (n_rows, n_columns), or None for an absent view
+
+        Returns
+        -------
+        list of arrays of shape (n_rows, latent_dimensions), or None for an absent view
+            NumPy for in-memory input; a lazy Dask array for Dask or Zarr input.
+        """
+        pairs = zip(self._new_views(views), self.projections_, strict=True)
+        return [None if view is None else projection.apply(view) for view, projection in pairs]
+
+    def fit_transform(self, views: Sequence[Any], y: None = None) -> list[Any]:
+        return self.fit(views).transform(views)
+
+    def score(self, views: Sequence[Any], y: None = None) -> float:
+        """The mean over components of the mean correlation between the views that are present."""
+        pairs = zip(self._new_views(views), self.projections_, strict=True)
+        present = [(view, projection) for view, projection in pairs if view is not None]
+        if len(present) < 2 or present[0][0].n_rows < 2:
+            raise ValueError("A correlation needs at least two views and two rows.")
+        given, projections = zip(*present, strict=True)
+        return float(mean_correlations(paired_stats(projections, given).products).mean())
+
+    @property
+    def weights(self) -> list[Any]:
+        """For each view, the coefficients on its kept rows, or on its columns if it is linear."""
+        self._require_fitted()
+        return [projection.weights for projection in self.projections_]

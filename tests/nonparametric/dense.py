@@ -1,0 +1,42 @@
+"""The formulas as they are written, on whole matrices."""
+
+import numpy as np
+import scipy.linalg
+from sklearn.metrics import pairwise_kernels
+from sklearn.preprocessing import KernelCenterer
+
+
+def centred_kernels(train, test, metric="rbf", center=True, **params):
+    """Each view's training kernel and test kernel, centred in feature space."""
+    kernels = []
+    for own, new in zip(train, test, strict=True):
+        mean = own.mean(axis=0) if center else 0
+        gram = pairwise_kernels(own - mean, metric=metric, **params)
+        centerer = KernelCenterer().fit(gram)
+        cross = pairwise_kernels(new - mean, own - mean, metric=metric, **params)
+        kernels.append((centerer.transform(gram), centerer.transform(cross)))
+    return kernels
+
+
+def ranges(kernels):
+    """The positive part of each kernel as eigenvalues and eigenvectors."""
+    spectra = [np.linalg.eigh(gram) for gram, _ in kernels]
+    return [(w[w > 1e-11 * w.max()], u[:, w > 1e-11 * w.max()]) for w, u in spectra]
+
+
+def scores_of(kernels, duals):
+    pairs = zip(kernels, duals, strict=True)
+    return [cross @ dual / (gram @ dual).std(axis=0) for (gram, cross), dual in pairs]
+
+
+def kcca(kernels, c, count):
+    """A α = ρ B α, within each kernel's range, where B is definite."""
+    spectra = ranges(kernels)
+    cs = np.broadcast_to(c, len(kernels))
+    roots = [u * np.sqrt(w) for w, u in spectra]  # K α, for α = U w^(-1/2) x
+    between = np.block([[(a.T @ b) * (a is not b) for b in roots] for a in roots])
+    within = np.concatenate([c + (1 - c) * w for c, (w, _) in zip(cs, spectra, strict=True)])
+    vectors = scipy.linalg.eigh(between, np.diag(within))[1][:, ::-1][:, :count]
+    parts = np.split(vectors, np.cumsum([len(w) for w, _ in spectra])[:-1])
+    duals = [(u / np.sqrt(w)) @ x for (w, u), x in zip(spectra, parts, strict=True)]
+    return scores_of(kernels, duals)

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+
+from distmv._methods.features import ColumnFeatures
+from distmv._numerics.columns import ColumnStats, Scaling
+from distmv._numerics.kernel_loops import gaussian_from_products
+from distmv._numerics.moments import Moments, moment_sums
+
+ROWS = np.random.default_rng(0).exponential(size=(60, 200)).round(1)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 5e-7), (np.float64, 2e-15)])
+def test_compiled_exponential(dtype, tolerance):
+    powers = np.linspace(-95, 0, 300 * 300, dtype=dtype).reshape(300, 300)
+    powers[0, :2] = -1e30, -np.inf
+    values, zeros = powers.copy(), np.zeros(300, dtype)
+    gaussian_from_products(values, zeros, zeros)
+    np.testing.assert_allclose(values, np.exp2(powers.astype(np.float64)), rtol=tolerance)
+    assert values[-1, -1] == 1
+
+
+@given(st.integers(1, 59), st.sampled_from([np.asarray, sp.csr_array, lambda x: x + 1e8]))
+def test_column_stats_merge(cut, change):
+    rows = change(ROWS)
+    stats = ColumnStats.of(rows[:cut]) + ColumnStats.of(rows[cut:])
+    np.testing.assert_allclose(stats.mean, rows.mean(axis=0))
+    np.testing.assert_allclose(stats.deviation, ROWS.std(axis=0), rtol=1e-6)
+
+
+@given(st.integers(1, 59))
+def test_moment_sums_add(cut):
+    views = [ROWS[:, :150], ROWS[:, 150:]]
+    maps = [ColumnFeatures(Scaling(np.zeros(width), np.ones(width))) for width in (150, 50)]
+    sums = sum(moment_sums(maps, [v[part] for v in views]) for part in np.s_[:cut, cut:])
+    moments = Moments.from_sums(sums, [150, 50])
+    np.testing.assert_allclose(np.block(moments.products), 59 * np.cov(ROWS.T), atol=1e-9)
+    centred = views[0] - views[0].mean(axis=0)
+    np.testing.assert_allclose(moments.skew, (centred**2).sum(axis=1) @ centred, atol=1e-8)
