@@ -122,3 +122,8 @@ def compare(ours: Result, peer: Result | None) -> None:
 
 def correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.corrcoef(first.T, second.T).diagonal(first.shape[1])
+
+
+def show_growth(small: Result, large: Result) -> None:
+    slower, memory = large.seconds / small.seconds, large.megabytes / small.megabytes
+    print(f"  -> {slower:.1f}× the time and {memory:.2f}× the peak memory")

@@ -11,6 +11,7 @@ from benchmarks.harness import (
     measure,
     measure_on,
     run,
+    show_growth,
     small_cluster,
 )
 from benchmarks.peers import shrinkage, zoo
@@ -140,8 +141,3 @@ def kcca_default_rank(inputs: Inputs) -> None:
     """the same at the default rank, whose moments are 16 times larger"""
     n_rows = inputs.size(1_000_000)
     run(f"{n_rows} rows, 2 workers", zarr_to_zarr, inputs, n_rows, 2, "auto")
-
-
-def show_growth(small: Result, large: Result) -> None:
-    time, memory = large.seconds / small.seconds, large.megabytes / small.megabytes
-    print(f"  -> {time:.1f}× the time and {memory:.2f}× the peak memory")

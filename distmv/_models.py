@@ -4,25 +4,32 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from distmv._blocks.runner import gather_rows
 from distmv._methods.projections import KernelProjection, LinearProjection
+from distmv._methods.votes import Voters
 from distmv._numerics.columns import Scaling
 from distmv._numerics.kernels import Kernel
 from distmv._storage.commit import write_store
 from distmv._storage.location import Location
 from distmv._storage.records import Decoder, Encoder
 from distmv._storage.views import PathLike
+from distmv.neighbors import NCAClassifier, NeighborhoodComponentsAnalysis
 from distmv.nonparametric import KCCA
 
 # These names, and the fields of these classes, are part of the file format.
 _CLASSES: dict[str, type] = {
     "KCCA": KCCA,
+    "NCAClassifier": NCAClassifier,
+    "NeighborhoodComponentsAnalysis": NeighborhoodComponentsAnalysis,
     "kernel": Kernel,
     "kernel_projection": KernelProjection,
     "linear_projection": LinearProjection,
     "scaling": Scaling,
+    "voters": Voters,
 }
 
 
@@ -66,7 +73,7 @@ def save(
         raise TypeError(f"save takes one of distmv's estimators, not {type(model).__name__}.")
     check_is_fitted(model)
     encoder = _ModelEncoder({kind: tag for tag, kind in _CLASSES.items()})
-    content = {"model": encoder(model)}
+    content = {"model": encoder(model), "kernel_values": encoder(_kernel_values(model))}
     location = Location.of(path, storage_options)
     write_store(location, "model", content, encoder.members, overwrite=overwrite)
 
@@ -85,11 +92,25 @@ def load(
     manifest = location.whole_manifest("model")
     if manifest is None:
         raise ValueError(f"{location} is not a distmv model: it has no manifest.")
-    model = _ModelDecoder(location, manifest, _CLASSES, lambda name: None)(
-        manifest["content"]["model"]
-    )
+    decode = _ModelDecoder(location, manifest, _CLASSES)
+    model = decode(manifest["content"]["model"])
     _restore_kernels(model, kernel, location)
+    for view, values in decode(manifest["content"]["kernel_values"]).items():
+        if not np.allclose(_kernel_values(model)[view], values, 1e-5, 1e-5 * np.abs(values).max()):
+            raise ValueError(f"The kernel given for view {view} is not the one it was fitted with.")
     return model
+
+
+def _kernel_values(model: Any) -> dict[int, Any]:
+    """A few values of each callable kernel, by which `load` knows it again."""
+    values = {}
+    for view, projection in enumerate(getattr(model, "projections_", [])):
+        if hasattr(projection, "kernel") and projection.kernel.name == "callable":
+            (rows,) = gather_rows(
+                [projection.reference], np.arange(min(4, len(projection.weights)))
+            )
+            values[view] = projection.kernel.against(rows)(rows)
+    return values
 
 
 def _restore_kernels(model: Any, given: Any, location: Location) -> None:

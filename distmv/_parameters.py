@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from distmv._numerics.arrays import Array
+
 Value = TypeVar("Value")
 
 
@@ -38,6 +40,15 @@ def choice(name: str, value: Any, options: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
     return value
+
+
+def matrix(name: str, value: Any, width: int) -> Array:
+    values = np.array(value, dtype=np.float64)
+    if values.ndim != 2 or values.shape[1] != width or len(values) == 0:
+        raise ValueError(f"{name} must have shape (n_components, {width}), not {values.shape}.")
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} contains NaN or infinity.")
+    return values
 
 
 def unless(

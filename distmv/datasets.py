@@ -17,7 +17,7 @@ from distmv._numerics.arrays import Array
 from distmv._numerics.blas import matmul
 from distmv._parameters import integer, number, per_view
 
-__all__ = ["load_digit_halves", "make_shared_signal"]
+__all__ = ["load_digit_halves", "make_hidden_classes", "make_shared_signal"]
 
 # Rows are drawn in groups of this many, each from its own random stream.
 _GROUP = 1024
@@ -67,7 +67,7 @@ def _hidden_itself(hidden: Array, rng: np.random.Generator) -> Array:
     return hidden
 
 
-def _with_noise(values: Array, noise: float, rng: np.random.Generator) -> Array:
+def _with_noise(values: Array, noise: float | Array, rng: np.random.Generator) -> Array:
     return values.astype(np.float32) + noise * rng.standard_normal(values.shape, np.float32)
 
 
@@ -112,6 +112,49 @@ def _waves(
 ) -> Array:
     angles = (matmul(hidden, frequencies) + phases).astype(np.float32)
     return _with_noise(np.sin(angles), noise, rng)
+
+
+def make_hidden_classes(
+    n_rows: int,
+    n_columns: int = 20,
+    *,
+    n_informative: int = 5,
+    n_classes: int = 5,
+    noise: float = 0.5,
+    chunk_rows: int | None = None,
+    random_state: int = 0,
+) -> tuple[da.Array, da.Array]:
+    """Classes of four clusters each in a quiet subspace, rotated in among louder noise.
+
+    Returns
+    -------
+    X : lazy float32 array of shape (n_rows, n_columns)
+    y : lazy integer array of shape (n_rows,)
+    """
+    depth, n_classes = integer("n_informative", n_informative), integer("n_classes", n_classes, 2)
+    width, noise = integer("n_columns", n_columns, depth), number("noise", noise, 0)
+    rng = np.random.default_rng(integer("random_state", random_state, 0))
+    centres = np.zeros((4 * n_classes, width))
+    centres[:, :depth] = rng.standard_normal((len(centres), depth))
+    spreads = np.where(np.arange(width) < depth, noise, 2).astype(np.float32)
+    rotation = np.linalg.qr(rng.standard_normal((width, width)))[0].astype(np.float32)
+    observers = [partial(_around, centres, spreads, rotation), _class_of_cluster]
+    X, y = _generate(n_rows, random_state, chunk_rows, partial(_clusters, len(centres)), observers)
+    return X, y
+
+
+def _clusters(count: int, rng: np.random.Generator) -> Array:
+    return rng.integers(count, size=_GROUP)
+
+
+def _class_of_cluster(hidden: Array, rng: np.random.Generator) -> Array:
+    return hidden // 4
+
+
+def _around(
+    centres: Array, spreads: Array, rotation: Array, hidden: Array, rng: np.random.Generator
+) -> Array:
+    return matmul(_with_noise(centres[hidden], spreads, rng), rotation)
 
 
 def load_digit_halves() -> tuple[list[Array], Array]:

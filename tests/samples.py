@@ -38,3 +38,11 @@ def assert_same_scores(actual, expected, atol=1e-5, up_to_sign=False):
         ours = np.asarray(ours)
         signs = np.sign(column_correlations(actual[0], expected[0])) if up_to_sign else 1
         np.testing.assert_allclose(ours * signs, theirs, atol=atol, rtol=0)
+
+
+def quiet_signal(n_rows, seed=0):
+    """Two classes that differ in one quiet column among five of noise."""
+    y = np.arange(n_rows) % 2
+    X = np.random.default_rng(seed).normal(size=(n_rows, 6))
+    X[:, 0] = 0.1 * X[:, 0] + 0.4 * y
+    return X, y

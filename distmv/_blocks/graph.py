@@ -40,8 +40,6 @@ class _Call:
 class Graph:
     """Runs on Dask's active scheduler, or with `in_process` on this process's threads."""
 
-    is_parallel = True
-
     def __init__(self, *, in_process: bool = False) -> None:
         self.in_process = in_process
         self.nodes: dict[Any, Any] = {}
@@ -144,8 +142,6 @@ class Graph:
 
 class Immediate(Graph):
     """The same interface for small work in memory: each task is called as it is added."""
-
-    is_parallel = False
 
     def __init__(self) -> None:
         self.in_process = True

@@ -31,6 +31,7 @@ class Reader(ABC):
     chunk_rows: int  # ranges that are multiples of this waste no reading
     entries_per_row: float | None = None  # set where `read` gives sparse rows
     columns: list[str] | None = None
+    index: "Reader | None" = None  # the row IDs
 
     @abstractmethod
     def read(self, rows: slice) -> Rows: ...
@@ -107,8 +108,22 @@ def row_bytes(source: Source) -> float:
     return size
 
 
+def scaled_row_bytes(source: Source, dtype: Any) -> float:
+    """The size of a row once it is converted to `dtype`."""
+    growth = np.dtype(dtype).itemsize / source.dtype.itemsize
+    return float(row_bytes(source) * (max(growth, 1) if is_sparse(source) else growth))
+
+
 def total_work(sources: Sequence[Source], row_work: float) -> float:
     return float(sources[0].shape[0] * (row_work + WORK_PER_BYTE * sum(map(row_bytes, sources))))
+
+
+def task_count(work: float) -> int:
+    """How many tasks share this work. It is the same on every machine, and so is the rounding."""
+    if work < 2 * THREAD_WORK:
+        return 1
+    count = max(min(10 * work / TASK_WORK, 16), min(work / TASK_WORK, 1024))
+    return 2 * math.ceil(count / 2)
 
 
 def plan_blocks(

@@ -22,7 +22,7 @@ class View:
     name: str  # as errors name it
     source: Source
     columns: list[str] | None = None
-    index: Any = None  # a pandas index, or a Dask array of row IDs
+    index: Any = None  # a pandas index, or a source of row IDs
 
     @property
     def n_rows(self) -> int:
@@ -46,7 +46,7 @@ def as_source(data: Any) -> Source:
     if is_instance(data, "xarray", "DataArray"):
         data = data.data
     elif is_instance(data, "dask.dataframe", "DataFrame", "Series", "Index"):
-        data = data.to_dask_array(lengths=True)
+        data = _plainly_typed(data).to_dask_array()
     elif is_instance(data, "zarr", "Array"):
         from distmv._data.zarr_rows import ZarrRows  # Zarr is slow to import
 
@@ -61,20 +61,14 @@ def as_source(data: Any) -> Source:
 def as_view(data: Any, name: str) -> View:
     if isinstance(data, View):
         return View(name, data.source, data.columns, data.index)
-    columns = index = None
-    if is_frame(data):
-        index = data.index
-        if not is_instance(index, "pandas", "Index"):
-            index = as_source(index)
-        if data.ndim == 2:
-            if all(isinstance(column, str) for column in data.columns):
-                columns = list(data.columns)
-            data = _numeric_frame(data, name)
+    columns, index = None, index_of(data)
+    if is_frame(data) and data.ndim == 2:
+        columns, data = _names(data.columns), _numeric_frame(data, name)
     elif is_instance(data, "xarray", "DataArray") and data.ndim == 2:
-        index = data.indexes.get(data.dims[0])
+        columns = _names(data.indexes.get(data.dims[1]))
     source = as_source(data)
     if isinstance(source, Reader):
-        columns = source.columns
+        columns, index = source.columns, source.index
     if len(source.shape) != 2:
         raise ValueError(
             f"{name} must have two dimensions (rows, columns), not shape {source.shape}. "
@@ -85,6 +79,33 @@ def as_view(data: Any, name: str) -> View:
             f"{name} has 0 feature(s) (shape={source.shape}) while a minimum of 1 is required."
         )
     return View(name, _numeric(source, name), columns, index)
+
+
+def _plainly_typed(frame: Any) -> Any:
+    """A Dask column of categories or nullable numbers, in the NumPy type of its values."""
+    dtype = getattr(frame, "dtype", None)
+    dtype = getattr(getattr(dtype, "categories", None), "dtype", dtype)
+    if dtype is None or dtype.kind not in "biuf":
+        return frame
+    return frame.astype(getattr(dtype, "numpy_dtype", dtype))
+
+
+def is_row_count(index: Any) -> bool:
+    """Whether this is the index that pandas gives where there are no names."""
+    return is_instance(index, "pandas", "RangeIndex") and (index.start, index.step) == (0, 1)
+
+
+def _names(index: Any) -> list[str] | None:
+    return None if index is None or is_row_count(index) else [str(name) for name in index]
+
+
+def index_of(data: Any) -> Any:
+    """The row IDs of a frame or an xarray array, else None."""
+    if is_instance(data, "xarray", "DataArray") and data.ndim:
+        return data.indexes.get(data.dims[0])
+    if not is_frame(data):
+        return None
+    return data.index if is_instance(data.index, "pandas", "Index") else as_source(data.index)
 
 
 def is_frame(data: Any) -> bool:
@@ -152,22 +173,28 @@ def require_paired(views: Sequence[View]) -> None:
 def _same_index(first: Any, second: Any) -> bool:
     if all(is_instance(index, "pandas", "Index") for index in (first, second)):
         return bool(first.equals(second))
-    return reduce_rows(_blocks_equal, min, [as_source(first), as_source(second)])
+    if any(isinstance(index, Reader) for index in (first, second)) and (
+        first is second or is_row_count(first) or is_row_count(second)
+    ):
+        return True
+    return bool(reduce_rows(_blocks_equal, min, [as_source(first), as_source(second)]))
 
 
 def _blocks_equal(_: None, blocks: list[Array], rows: slice) -> bool:
     return bool(np.array_equal(blocks[0], blocks[1]))
 
 
-def require_columns(view: View, width: int, columns: Sequence[str] | None) -> None:
+def require_columns(
+    view: View, width: int, columns: Sequence[str] | None, other: str = "the fit"
+) -> None:
     """Refuse a view whose columns are not those of the fit."""
     if view.width != width:
-        raise ValueError(f"{view.name} has {view.width} columns, but was fitted with {width}.")
+        raise ValueError(f"{view.name} has {view.width} columns, but {other} has {width}.")
     if columns is not None and view.columns is not None:
         for position, (given, fitted) in enumerate(zip(view.columns, columns, strict=True)):
             if given != fitted:
                 raise ValueError(
-                    f"Column {position} of {view.name} is {given!r}, but was {fitted!r} in the fit."
+                    f"Column {position} of {view.name} is {given!r}, but {fitted!r} in {other}."
                 )
 
 

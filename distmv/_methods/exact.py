@@ -149,9 +149,10 @@ class SmoothedViews(WhitenedViews):
         scores = [smoother.smooth(target) for smoother, target in pairs]
         # Weights that sum to zero need no centring of a new row's kernel values.
         stacked = [np.vstack([w - w.mean(axis=0), z]) for w, z in zip(weights, scores, strict=True)]
-        skew = np.einsum("n,nk->k", self.grams[0].diagonal, scores[0])
+        spreads = [gram.diagonal / np.abs(gram.diagonal).sum() for gram in self.grams]
+        skews = np.einsum("vn,vnk->vk", spreads, scores)
         products = PairedStats.of(scores).products
-        return ExactSolution.normalised(stacked, products, skew, self.sizes[0])
+        return ExactSolution.normalised(stacked, products, skews, self.sizes[0])
 
 
 class ExactProblem(Problem):

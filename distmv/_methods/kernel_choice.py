@@ -76,8 +76,9 @@ class SampledKernel:
             if np.linalg.norm(one_way - other_way) > 1e-5 * np.linalg.norm(one_way):
                 raise ValueError(f"The kernel matrix of {kernel.owner} is not symmetric.")
         elif kernel.name in DECAYING_KERNELS and len(gram) > 10:
-            others = np.median(gram.sum(axis=1)) - 1
-            if others < 0.5:
+            some = gram[:: 1 + len(gram) // 200]
+            others = np.median(some.sum(axis=1, where=some < 1 - 1e-9))  # copies do not count
+            if others < 0.5 and (some < 1e-2).mean() > 0.5:
                 warn(
                     f"With gamma={kernel.gamma:.3g} the kernel of {kernel.owner} is nearly the "
                     f"identity: a typical row's similarities to {len(gram) - 1} others sum to "
@@ -107,9 +108,11 @@ def choose_kernel(
     name, stats = settings.name, survey.stats
     if not stats.varies.any():
         raise ValueError(f"Every row of {view.name} is the same, so it has rank 0.")
-    # Moving the rows changes none of the first three kernels, and spares them cancellation.
-    centred = name in ("linear", "rbf", "laplacian") or settings.center
-    shift = stats.mean if centred and name not in CHI_SQUARED_KERNELS else np.zeros(view.width)
+    shift = np.zeros(view.width)
+    if name in ("rbf", "laplacian"):  # any origin will do, and this one no outlier can move
+        shift = np.median(dense(survey.sample[:101]), axis=0).astype(np.float64)
+    elif name == "linear" or (settings.center and name not in CHI_SQUARED_KERNELS):
+        shift = stats.mean
     factor = 1 / stats.deviation if settings.scale else np.ones(view.width)
     if name == "linear":
         factor = factor * stats.varies

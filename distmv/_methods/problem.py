@@ -65,15 +65,16 @@ class Solution:
 
     @classmethod
     def normalised(
-        cls, weights: list[Array], products: Array, skew: Array, count: int
+        cls, weights: list[Array], products: Array, skews: Array, count: int
     ) -> "Solution":
-        """Scale and orient raw weights, given their scores' products and first view's skew."""
+        """Scale and orient raw weights, given their scores' products and skews."""
         norms = score_norms(products)
         if not (norms > 0).all():
             raise too_few_shared(int(np.argmin((norms > 0).all(axis=0))), norms.shape[1])
         # Each view takes the sign it has in the leading pattern of the views' correlations.
         patterns = np.linalg.eigh((products / norms / norms[:, None]).T)[1][:, :, -1].T
-        signs = np.where(patterns * patterns[0] < 0, -1, 1) * np.where(skew < 0, -1, 1)
+        signs = np.where(patterns < 0, -1, 1)
+        signs *= np.where((signs * skews / norms).sum(axis=0) < 0, -1, 1)
         factors = signs * np.sqrt(count) / norms
         scaled = [w * factor for w, factor in zip(weights, factors, strict=True)]
         return cls(scaled, mean_correlations(products * signs * signs[:, None]))
@@ -107,7 +108,7 @@ class Problem(ABC):
             if (rank := whitened.rank_up_to(view, count)) < count:
                 raise ValueError(
                     f"{name} has rank {rank} in its feature space, less than "
-                    f"latent_dimensions={count}. Ask for at most {rank}, or use a richer kernel "
-                    "or more landmarks."
+                    f"latent_dimensions={count}. Ask for at most {rank}, or use a richer kernel, "
+                    "more landmarks, or scale=True if the columns' units differ widely."
                 )
         return whitened.solution(criterion(whitened, count))

@@ -86,8 +86,8 @@ class WhitenedMoments(WhitenedViews):
     def solution(self, coordinates: list[Array]) -> Solution:
         weights = [self.feature_weights(view, own) for view, own in enumerate(coordinates)]
         products = score_products(self.moments, weights)
-        skew = self.moments.skew @ weights[0]
-        return Solution.normalised(weights, products, skew, self.moments.count)
+        skews = np.array([s @ w for s, w in zip(self.moments.skews, weights, strict=True)])
+        return Solution.normalised(weights, products, skews, self.moments.count)
 
 
 class StreamedProblem(Problem):

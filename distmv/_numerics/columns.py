@@ -21,8 +21,12 @@ class ColumnStats:
     def of(cls, rows: Rows) -> "ColumnStats":
         count, width = rows.shape
         if sp.issparse(rows):
-            mean = np.bincount(rows.indices, rows.data, width) / count
             zeros = count - np.bincount(rows.indices, minlength=width)
+            mean = np.bincount(rows.indices, rows.data, width) / count
+            # A second step removes the rounding of the first, so that constants are exact.
+            mean += (
+                np.bincount(rows.indices, rows.data - mean[rows.indices], width) - zeros * mean
+            ) / count
             stored = np.bincount(rows.indices, (rows.data - mean[rows.indices]) ** 2, width)
             return cls(count, mean, stored + zeros * mean**2)
         # Measuring from a row of the data loses nothing to an offset, and keeps constants exact.
@@ -52,6 +56,13 @@ class ColumnStats:
         """Standard deviations, with 1 for a constant column."""
         return np.where(self.varies, np.sqrt(self.squares / self.count), 1.0)
 
+    def coarse_scaling(self) -> "Scaling":
+        """Standardises to about six digits, and so is the same however the sums were rounded."""
+        mantissa, exponent = np.frexp(self.deviation)
+        grid = np.ldexp(1.0, exponent - 20)
+        shift = np.where(self.varies, np.round(self.mean / grid) * grid, self.mean)
+        return Scaling(shift, 1 / (np.round(mantissa * 2**20) * grid))
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -73,3 +84,10 @@ class Scaling:
             shifted *= self.factor
             out[tile] = shifted
         return out
+
+    def keeping_sparse(self, rows: Rows, shifted: Array) -> Rows:
+        """Sparse scaled rows, in which only the columns marked in `shifted` lose their shift."""
+        ones = sp.csr_array(np.ones((rows.shape[0], 1)))
+        scaled = sp.csr_array(rows, dtype=np.float64) - ones @ sp.csr_array([self.shift * shifted])
+        scaled.data *= self.factor[scaled.indices]
+        return scaled

@@ -6,7 +6,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.extending import overload
+from llvmlite import ir
+from numba.extending import intrinsic, overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -60,3 +61,29 @@ def _compiled_exp2(power: Any) -> Any:
         return (series * fraction + real(1)) * scale if power > real(floor) else real(0)
 
     return implementation
+
+
+def _smaller(typing_context: Any, first: Any, second: Any) -> Any:
+    """The minimum of two floats that are not NaN. Unlike `min`, it vectorises in a loop."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        flags = ("nnan", "nsz")
+        return builder.select(builder.fcmp_ordered("<", *values, flags=flags), *values, flags=flags)
+
+    return first(first, first), generate
+
+
+def _multiply_add(typing_context: Any, first: Any, second: Any, third: Any) -> Any:
+    """`a * b + c` as one instruction, even where the compiler would rather share `a * b`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = values[0].type
+        shape = ir.FunctionType(kind, [kind] * 3)
+        function = builder.module.declare_intrinsic("llvm.fmuladd", [kind], shape)
+        return builder.call(function, values, fastmath=("reassoc", "nsz", "contract"))
+
+    return first(first, first, first), generate
+
+
+smaller: Any = intrinsic(_smaller)
+multiply_add: Any = intrinsic(_multiply_add)

@@ -87,6 +87,7 @@ class Kernel:
         """The median rule for kernels that decay; else the gamma that makes ‖x‖² 1 on average."""
         if self.name in ("laplacian", "chi2"):
             distances = _AdditiveKernel(self, rows, np.float64).distances(rows)
+            rounding = np.zeros(1)
         else:
             distances = replace(self, name="linear").against(rows)(rows)
             norms = distances.diagonal().copy()
@@ -95,8 +96,9 @@ class Kernel:
             distances *= -2
             distances += norms
             distances += norms[:, None]
-        pairs = distances[np.tri(len(distances), k=-1, dtype=bool)]
-        pairs = pairs[pairs > 1e-10 * np.abs(pairs).mean()]  # copies of a row say nothing of scale
+            rounding = 1e-12 * norms
+        # Copies of a row say nothing of the scale.
+        pairs = distances[np.tri(len(distances), k=-1, dtype=bool) & (distances > rounding)]
         median = float(np.median(pairs, overwrite_input=True)) if pairs.size else 1.0
         return replace(self, gamma=1 / median)
 
@@ -181,6 +183,9 @@ class _ProductKernel(KernelAgainst):
         stretch = 2 * LOG2_E if kernel.name == "rbf" else 1
         self._scaling = kernel.scaling.times(math.sqrt(stretch * kernel.gamma))
         self._sparse = sp.issparse(reference)
+        if self._sparse:  # only a column that is mostly filled can have an offset that cancels
+            filled = np.bincount(reference.indices, minlength=reference.shape[1])
+            self._filled = 2 * filled > reference.shape[0]
         self._scaled, self.norms, self._offsets = self._prepare(reference)
 
     def _prepare(self, rows: Rows) -> tuple[Rows, Array, Array]:
@@ -188,9 +193,8 @@ class _ProductKernel(KernelAgainst):
         if not self._sparse:
             scaled = self._scaling(rows, self.dtype)
             return scaled, np.einsum("ij,ij->i", scaled, scaled), np.empty(0)
-        scaled = sp.csr_array(rows, dtype=np.float64, copy=True)
-        scaled.data *= self._scaling.factor[scaled.indices]
-        shift = self._scaling.shift * self._scaling.factor
+        scaled = self._scaling.keeping_sparse(rows, self._filled)
+        shift = self._scaling.shift * self._scaling.factor * ~self._filled
         offsets = scaled @ shift - shift @ shift / 2
         norms = np.maximum(scaled.multiply(scaled).sum(axis=1) - 2 * offsets, 0)
         return scaled, norms.astype(self.dtype), offsets

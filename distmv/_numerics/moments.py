@@ -34,9 +34,9 @@ def moment_precision(maps: Sequence[FeatureMap]) -> np.dtype[Any]:
 
 
 def moment_sums(maps: Sequence[FeatureMap], views: Sequence[Rows]) -> Array:
-    """Σ f fᵀ over the rows, as a packed triangle, for f = (φ₁, ..., φₘ, ‖φ₁‖², 1)."""
+    """Σ f fᵀ over the rows, as a packed triangle, for f = (φ₁, ..., φₘ, ‖φ₁‖², ..., ‖φₘ‖², 1)."""
     parts = slices_of([feature_map.size for feature_map in maps])
-    width, dtype = parts[-1].stop + 2, moment_precision(maps)
+    width, dtype = parts[-1].stop + len(maps) + 1, moment_precision(maps)
     n_rows = views[0].shape[0]
     tile_rows = min(max(_FEATURE_TILE_BYTES // (width * dtype.itemsize), 512), 4096)
     buffer = np.empty(width * min(tile_rows, n_rows), dtype)
@@ -48,9 +48,10 @@ def moment_sums(maps: Sequence[FeatureMap], views: Sequence[Rows]) -> Array:
         for start in range(run.start, run.stop, tile_rows):
             stop = min(start + tile_rows, run.stop)
             features = buffer[: width * (stop - start)].reshape(width, -1)
-            for feature_map, rows, part in zip(maps, views, parts, strict=True):
-                feature_map.write(rows[start:stop], features[part])
-            np.einsum("ij,ij->j", features[parts[0]], features[parts[0]], out=features[-2])
+            for view, part in enumerate(parts):
+                own = features[part]
+                maps[view].write(views[view][start:stop], own)
+                np.einsum("ij,ij->j", own, own, out=features[parts[-1].stop + view])
             features[-1] = 1
             add_gram(features, gram)
         total += pack(gram, uplo="L")[0]
@@ -70,12 +71,12 @@ class Moments:
     means: list[Array]
     # products[i][j] = Σ (φᵢ - μᵢ)(φⱼ - μⱼ)ᵀ
     products: list[list[Array]]
-    # Σ (φ₁ - μ₁) ‖φ₁ - μ₁‖², which orients the components whatever the order of the rows
-    skew: Array
+    # Σ (φ - μ) ‖φ - μ‖² / Σ ‖φ - μ‖², which orients components whatever the order of the rows
+    skews: list[Array]
 
     @classmethod
     def from_sums(cls, sums: Array, sizes: list[int]) -> "Moments":
-        width = sum(sizes) + 2
+        width = sum(sizes) + len(sizes) + 1
         gram = lapack.dtpttr(width, sums, uplo="L")[0]
         count = round(gram[-1, -1])
         mean = gram[-1, :-1] / count
@@ -87,7 +88,11 @@ class Moments:
             panel -= np.outer(count * mean[strip], mean[strip.start :]).T
             gram[strip, strip.stop :] = gram[strip.stop :, strip].T
         parts = slices_of(sizes)
-        first = parts[0]
-        skew = gram[first, -1] - 2 * np.einsum("ij,j->i", gram[first, first], mean[first])
         products = [[gram[row, column] for column in parts] for row in parts]
-        return cls(count, [mean[part] for part in parts], products, skew)
+        skews = []
+        for view, part in enumerate(parts):
+            own, with_norm = products[view][view], gram[part, parts[-1].stop + view]
+            skews.append(
+                (with_norm - 2 * np.einsum("ij,j->i", own, mean[part])) / (own.trace() or 1)
+            )
+        return cls(count, [mean[part] for part in parts], products, skews)

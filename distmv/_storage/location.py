@@ -29,7 +29,7 @@ class Location:
 
     @classmethod
     def of(cls, path: str | os.PathLike[str], options: dict[str, Any] | None) -> "Location":
-        url = os.fspath(path).removeprefix("file://")
+        url = os.fspath(path).removeprefix("file://").removeprefix("local://")
         if "://" not in url:  # workers may start in another folder
             return cls(str(Path(url).expanduser().resolve()), {})
         return cls(url.rstrip("/"), dict(options or {}))
@@ -60,6 +60,10 @@ class Location:
     def exists(self) -> bool:
         files, path = self.open()
         return bool(files.exists(path))
+
+    def is_file(self) -> bool:
+        files, path = self.open()
+        return bool(files.isfile(path))
 
     def children(self) -> list[str]:
         files, path = self.open()

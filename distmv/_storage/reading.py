@@ -51,7 +51,7 @@ class StoredRows(Reader):
         ]
         for offsets in np.ndindex(*map(len, ranges)):  # Zarr reads an absent chunk as zeros
             key = "/".join(["c", *[str(r[i]) for r, i in zip(ranges, offsets, strict=True)]])
-            if not (location / key).exists():
+            if not (location / key).is_file():
                 raise DamagedStoreError(f"{location} is damaged: its chunk {key} is missing.")
         try:
             return np.asarray(array[selection])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import dask.array as da
@@ -36,6 +36,11 @@ class Encoder:
         if isinstance(value, tuple | range):
             return {"tuple": self(list(value))}
         if isinstance(value, Mapping):
+            if any(map(callable, value.values())):
+                raise TypeError(
+                    "A function among the kernel_params cannot be saved. Bind it into the kernel "
+                    "with functools.partial."
+                )
             return {"dict": [[self(key), self(item)] for key, item in value.items()]}
         if isinstance(value, np.ndarray | da.Array | Reader) or sp.issparse(value):
             return self._array(value)
@@ -44,7 +49,7 @@ class Encoder:
         if isinstance(value, np.random.RandomState | np.random.Generator):
             return None  # the fit has drawn its seed from it
         if callable(value):
-            return {"function": getattr(value, "__name__", type(value).__name__)}
+            return {"function": None}
         if hasattr(value, "__array__"):
             return self._array(np.asarray(value))
         raise TypeError(f"A value of type {type(value).__name__} cannot be saved.")
@@ -66,12 +71,11 @@ class Encoder:
 
 @dataclasses.dataclass
 class Decoder:
-    """Builds only the classes in `classes`. `function` supplies each callable that was left out."""
+    """Builds only the classes in `classes`. A callable that was left out comes back as None."""
 
     location: Location
     manifest: Manifest
     classes: Mapping[str, type]
-    function: Callable[[str], Any]
 
     def __call__(self, node: Any) -> Any:
         match node:
@@ -88,8 +92,8 @@ class Decoder:
             case {"array": name, "lazy": lazy}:
                 reader = StoredRows(self.location, self.manifest, name)
                 return reader.to_dask() if lazy else reader.read(slice(0, reader.shape[0]))
-            case {"function": name}:
-                return self.function(name)
+            case {"function": _}:
+                return None
             case {"class": tag} if tag in self.classes:
                 return self.build(self.classes[tag], node)
             case dict():

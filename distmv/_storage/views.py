@@ -4,13 +4,16 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
+from distmv._blocks.runner import map_rows
 from distmv._blocks.sources import Source
-from distmv._data.views import View, as_source, as_view, is_frame, is_instance, require_paired
+from distmv._data.views import View, as_source, as_view, index_of, is_row_count, require_paired
+from distmv._numerics.arrays import Array
 from distmv._storage.commit import write_store
 from distmv._storage.foreign import PlainGroup, open_foreign
 from distmv._storage.location import Location, Manifest
@@ -67,12 +70,12 @@ def write_views(
         entries.append({"name": name, "member": member, "columns": view.columns})
     if index is None:
         indexes = (view.index for view in named.values() if view.index is not None)
-        index = next((own for own in indexes if not _is_row_count(own)), None)
+        index = next((own for own in indexes if not is_row_count(own)), None)
     paired = list(named.values())
     for name, values in (("labels", labels), ("index", index)):
         if values is not None:
             members[name] = _vector(values, name)
-            own_index = values.index if name == "labels" and is_frame(values) else None
+            own_index = index_of(values) if name == "labels" else None
             paired.append(View(name, members[name], index=own_index))
     require_paired(paired)
     location = Location.of(path, storage_options)
@@ -116,28 +119,34 @@ def _member_name(name: str, position: int, taken: list[str]) -> str:
     return member
 
 
-def _is_row_count(index: Any) -> bool:
-    return is_instance(index, "pandas", "RangeIndex") and (index.start, index.step) == (0, 1)
-
-
 def _vector(values: Any, name: str) -> Source:
-    if is_instance(values, "pandas", "MultiIndex"):
-        values = [str(key) for key in values]
     source = as_source(values)
     if len(source.shape) != 1:
         raise ValueError(f"{name} must have one dimension, not shape {source.shape}.")
-    if isinstance(source, np.ndarray) and source.dtype.kind == "O" and source.size:
-        if is_instance(source[0], "pandas", "Timestamp", "Period"):
-            return source.astype(str)
-        if not any(isinstance(value, str) for value in source):
-            return np.array(source.tolist())
+    if source.dtype.kind != "O":
+        return source
+    if name == "index":  # dates, tuples and other objects are IDs by their text
+        return map_rows(_as_text, [source], None, row_shape=(), dtype=object)
+    if isinstance(source, np.ndarray) and not any(isinstance(value, str) for value in source):
+        numbers = np.array(source.tolist())
+        if numbers.dtype.kind == "O":
+            row = next(i for i, value in enumerate(source) if not isinstance(value, Real))
+            raise ValueError(f"{name} has {source[row]!r} at row {row}, which is no label.")
+        return numbers
     return source
+
+
+def _as_text(_: None, blocks: list[Array], rows: slice) -> Array:
+    return np.array([str(value) for value in blocks[0]], dtype=object)
 
 
 class _OurGroup(PlainGroup):
     def __init__(self, location: Location, manifest: Manifest) -> None:
         self.location, self.manifest = location, manifest
         self.entries = {entry["name"]: entry for entry in manifest["content"]["views"]}
+        self._ids = (
+            StoredRows(location, manifest, "index") if "index" in manifest["members"] else None
+        )
 
     def view_names(self) -> list[str]:
         return list(self.entries)
@@ -146,7 +155,7 @@ class _OurGroup(PlainGroup):
         if name not in self.entries:
             return self.labels(name)
         reader = StoredRows(self.location, self.manifest, self.entries[name]["member"])
-        reader.columns = self.columns(name)
+        reader.columns, reader.index = self.columns(name), self._ids
         return reader.to_dask()
 
     def labels(self, name: str) -> da.Array | None:

@@ -26,6 +26,7 @@ class _Target:
     name: str
     layout: str  # "dense", "text" or "sparse"
     chunk_rows: int
+    dtype: np.dtype[Any]
 
 
 def write_members(folder: Location, members: Mapping[str, Source], write_id: str) -> dict[str, Any]:
@@ -37,7 +38,9 @@ def write_members(folder: Location, members: Mapping[str, Source], write_id: str
     for n_rows, group in by_length.items():
         sizes = [_TEXT_BYTES if _layout(s) == "text" else row_bytes(s) for s in group.values()]
         chunk_rows = min(2 ** int(math.log2(max(_CHUNK_BYTES / max(sizes), 1))), max(n_rows, 1))
-        targets = [_Target(folder / n, n, _layout(s), chunk_rows) for n, s in group.items()]
+        targets = [
+            _Target(folder / n, n, _layout(s), chunk_rows, s.dtype) for n, s in group.items()
+        ]
         for target, source in zip(targets, group.values(), strict=True):
             records[target.name] = _create(target, source, write_id)
         if n_rows == 0:
@@ -111,6 +114,8 @@ def _write_block(targets: list[_Target], blocks: list[Rows], rows: slice) -> lis
     for target, block in zip(targets, blocks, strict=True):
         if block.shape[0] != rows.stop - rows.start:  # Zarr would broadcast one row silently
             raise ValueError(f"The chunks of {target.name} do not have the sizes it declares.")
+        if target.layout != "text" and block.dtype != target.dtype:
+            _require_lossless(target, block.data if target.layout == "sparse" else block)
         if target.layout == "sparse":
             _write_sparse(target, block, rows)
             tallies.append((0, int(block.nnz)))
@@ -122,6 +127,17 @@ def _write_block(targets: list[_Target], blocks: list[Rows], rows: slice) -> lis
         _writable(target.location)[rows] = block
         tallies.append((longest, 0))
     return tallies
+
+
+def _require_lossless(target: _Target, values: Array) -> None:
+    """Dask's blocks need not have the type that their array declares."""
+    with np.errstate(invalid="ignore"):
+        changed = values[values.astype(target.dtype) != values]
+    if changed.size and target.dtype.kind != "f":
+        raise ValueError(
+            f"{target.name} declares the type {target.dtype}, which cannot hold its value "
+            f"{changed[0]}. Convert it to floats first."
+        )
 
 
 def _merge(first: list[tuple[int, int]], second: list[tuple[int, int]]) -> list[tuple[int, int]]:

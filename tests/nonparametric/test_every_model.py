@@ -90,7 +90,7 @@ def test_rows_that_do_not_pair_are_refused(make, fitted):
     for views in (frames, [dd.from_pandas(frame, 3, sort=False) for frame in frames]):
         with pytest.raises(ValueError, match="indexes of view 0 and view 1 differ"):
             make().fit(views)
-    with pytest.raises(ValueError, match="view 2 has 3 columns, but was fitted with 4"):
+    with pytest.raises(ValueError, match="view 2 has 3 columns, but the fit has 4"):
         fitted.transform([*TEST[:2], TEST[0]])
     with pytest.raises(ValueError, match=r"2 views were given.*fitted on 3"):
         fitted.transform(TEST[:2])
@@ -98,7 +98,7 @@ def test_rows_that_do_not_pair_are_refused(make, fitted):
 
 def test_reordered_columns_are_refused(make):
     frames = [pd.DataFrame(view).add_prefix("x") for view in TRAIN]
-    with pytest.raises(ValueError, match="Column 0 of view 0 is 'x2', but was 'x0'"):
+    with pytest.raises(ValueError, match="Column 0 of view 0 is 'x2', but 'x0' in the fit"):
         make().fit(frames).transform([frames[0].iloc[:, ::-1], None, None])
 
 

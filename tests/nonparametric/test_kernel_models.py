@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from sklearn.metrics import pairwise_kernels
 
 from distmv.nonparametric import KCCA
@@ -140,3 +141,36 @@ def test_fit_works_inside_a_task(cluster):
         return KCCA(kernel="rbf", solver="nystroem", rank=30).fit(chunked).correlations_
 
     np.testing.assert_allclose(cluster.submit(fit_lazily, TRAIN).result(), fit_lazily(TRAIN))
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("code", [9999999, 1e20])
+def test_a_missing_value_code_does_not_set_the_kernel_width(model_class, solver, code):
+    views = [view.copy() for view in TRAIN]
+    views[0][5, 0] = code
+    assert model_class(kernel="rbf", solver=solver, rank=50).fit(views).score(TEST) > 0.9
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "linear"])
+def test_sparse_views_with_an_offset_and_a_constant_column(model_class, kernel):
+    def changed(views):
+        return [sp.csr_array(np.c_[view + 1e8, np.full(len(view), 0.1)]) for view in views]
+
+    expected = model_class(kernel=kernel, scale=True).fit(TRAIN).transform(TEST)
+    model = model_class(kernel=kernel, scale=True).fit(changed(TRAIN))
+    assert_same_scores(model.transform(changed(TEST)), expected, atol=1e-4)
+
+
+def test_copies_do_not_hide_a_kernel_near_the_identity():
+    with pytest.warns(UserWarning, match="nearly the identity"):
+        KCCA(kernel="rbf", gamma=1e5).fit([np.r_[view, view] for view in TRAIN])
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_balanced_labels_as_a_view_keep_their_sign(kernel):
+    rng, classes = np.random.default_rng(0), np.arange(300) % 3
+    views = [np.eye(3)[classes], rng.normal(size=(300, 4)) + classes[:, None]]
+    expected = KCCA(2, kernel=kernel).fit_transform(views)
+    for order in (rng.permutation(300) for _ in range(6)):
+        model = KCCA(2, kernel=kernel).fit([view[order] for view in views])
+        assert_same_scores(model.transform(views), expected)

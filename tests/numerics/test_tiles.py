@@ -38,4 +38,5 @@ def test_moment_sums_add(cut):
     moments = Moments.from_sums(sums, [150, 50])
     np.testing.assert_allclose(np.block(moments.products), 59 * np.cov(ROWS.T), atol=1e-9)
     centred = views[0] - views[0].mean(axis=0)
-    np.testing.assert_allclose(moments.skew, (centred**2).sum(axis=1) @ centred, atol=1e-8)
+    norms = (centred**2).sum(axis=1)
+    np.testing.assert_allclose(moments.skews[0], norms @ centred / norms.sum(), atol=1e-10)

@@ -176,6 +176,8 @@ def test_custom_kernel_is_passed_to_load_again(tmp_path):
     distmv.save(model, tmp_path)
     with pytest.raises(ValueError, match=r"view 1 .* custom kernel.*kernel=function"):
         distmv.load(tmp_path)
+    with pytest.raises(ValueError, match="not the one it was fitted with"):
+        distmv.load(tmp_path, kernel=lambda x, y, offset: x @ y.T)
     loaded = distmv.load(tmp_path, kernel=square)
     assert loaded.get_params() == model.get_params()
     assert_same_scores(loaded.transform(views), model.transform(views))

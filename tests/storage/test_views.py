@@ -1,4 +1,5 @@
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -103,3 +104,29 @@ def test_bad_input_leaves_nothing(tmp_path, options, message):
     with pytest.raises(ValueError, match=message):
         distmv.write_views(tmp_path / "s", [LEFT], **options)
     assert not (tmp_path / "s").exists()
+
+
+def test_dask_frames_from_parquet(tmp_path):
+    frame = pd.DataFrame(LEFT, columns=list("abc")).assign(kind=pd.array([1, 2] * 100, "Int64"))
+    dd.from_pandas(frame, 4).to_parquet(tmp_path / "table")
+    table = dd.read_parquet(tmp_path / "table")
+    distmv.write_views(tmp_path / "s", [table[["a"]], table[["b", "c"]]], labels=table["kind"])
+    np.testing.assert_array_equal(np.hstack(distmv.open_views(tmp_path / "s")), LEFT)
+    np.testing.assert_array_equal(distmv.open_labels(tmp_path / "s"), [1, 2] * 100)
+
+
+def test_blocks_that_break_their_declared_type_are_refused(tmp_path):
+    halved = da.ones((4, 2), dtype=int).map_blocks(lambda block: block / 2, dtype=int)
+    with pytest.raises(ValueError, match=r"int64, which cannot hold its value 0\.5"):
+        distmv.write_views(tmp_path, [halved])
+
+
+def test_stores_with_other_row_ids_do_not_pair(tmp_path):
+    days = pd.date_range("2020-01-01", periods=200).date
+    for name, index in (("a", days), ("b", days), ("c", days[::-1])):
+        distmv.write_views(tmp_path / name, [pd.DataFrame(LEFT, index)])
+    a, b, c = (distmv.open_views(tmp_path / name)[0] for name in "abc")
+    distmv.write_views(tmp_path / "ab", [a, b])
+    assert distmv.describe(tmp_path / "ab").index[0].compute() == "2020-01-01"
+    with pytest.raises(ValueError, match=r"indexes of .* differ"):
+        distmv.write_views(tmp_path / "ac", [a, c])

@@ -1,0 +1,71 @@
+"""Class labels: checked block by block, and numbered in sorted order."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from distmv._blocks.runner import reduce_rows
+from distmv._blocks.sources import as_dask, is_lazy
+from distmv._data.views import View, as_source, index_of, require_paired
+from distmv._numerics.arrays import Array
+from distmv._numerics.notices import warn
+
+
+def as_labels(y: Any, view: View) -> View:
+    """One label for each row of `view`."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1:
+        y = np.array(y, dtype=object)  # NumPy would turn a NaN among strings into "nan"
+    source = as_source(y)
+    if len(source.shape) == 2 and source.shape[1] == 1:
+        warn(
+            "A column-vector y was passed when a 1d array was expected. It is read as one.",
+            DataConversionWarning,
+        )
+        source = (as_dask(source) if is_lazy(source) else source)[:, 0]
+    if len(source.shape) != 1:
+        raise ValueError(f"y should be a 1d array of labels, not of shape {source.shape}.")
+    labels = View("y", source, index=index_of(y))
+    require_paired([view, labels])
+    return labels
+
+
+def find_classes(labels: View) -> tuple[Array, Array]:
+    """The sorted classes and their sizes. Missing and continuous labels are refused."""
+    return reduce_rows(_count_classes, _merge_classes, [labels.source])
+
+
+def encode(classes: Array, block: Array) -> Array:
+    return np.searchsorted(classes, _comparable(block)).astype(np.int32)
+
+
+def _comparable(block: Array) -> Array:
+    return np.array(block.tolist()) if block.dtype.kind in "OT" else block
+
+
+def _count_classes(_: None, blocks: list[Array], rows: slice) -> tuple[Array, Array]:
+    block = blocks[0]
+    if block.dtype.kind == "O":
+        text = any(isinstance(label, str) for label in block)
+        for row, label in enumerate(block, rows.start):
+            if not isinstance(label, str if text else int | float | np.number | np.bool_):
+                raise ValueError(f"y has a missing or mistyped label at row {row}: {label!r}.")
+    block = _comparable(block)
+    if block.dtype.kind in "fc":
+        if (missing := np.flatnonzero(~np.isfinite(block))).size:
+            raise ValueError(
+                f"y has a missing label (NaN or infinity) at row {rows.start + missing[0]}."
+            )
+        if (odd := np.flatnonzero(block != np.round(block.real))).size:
+            raise ValueError(
+                f"Unknown label type: continuous. y has {block[odd[0]]} at row "
+                f"{rows.start + odd[0]}, but labels must be whole numbers or text."
+            )
+    return np.unique(block, return_counts=True)
+
+
+def _merge_classes(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
+    classes, positions = np.unique(np.concatenate([first[0], second[0]]), return_inverse=True)
+    return classes, np.bincount(positions, np.concatenate([first[1], second[1]])).astype(np.int64)

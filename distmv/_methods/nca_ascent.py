@@ -1,0 +1,143 @@
+"""Climbs the penalised NCA objective with SciPy's optimisers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+
+from distmv._methods.nca_objective import Evaluation, Objective
+from distmv._numerics.arrays import Array
+
+# The optimisers' first step has length 1, which this makes a tenth of the map.
+_FIRST_STEP = 0.1
+# Neighbours change fastest at first, so each set of them serves more steps than the last.
+_FIRST_ROUND, _ROUND_GROWTH = 5, 5
+# One step that gains nothing may only be a poor line search.
+_IDLE_STEPS = 2
+
+
+@dataclass(frozen=True)
+class AscentSettings:
+    logarithm: bool
+    optimizer: str
+    max_iter: int
+    tol: float
+    alpha: float
+    n_neighbors: int | None  # None for the exact objective
+    seed: int
+
+
+@dataclass
+class Progress:
+    """A fit so far. The map acts on standardised columns."""
+
+    transformation: Array
+    weights: Array
+    curve: list[float] = field(default_factory=list)  # at the start, then after each iteration
+    perplexity: float = 0.0
+    outcome: str = "running"  # then "converged", "stalled" or "out of iterations"
+
+    @property
+    def n_iter(self) -> int:
+        return max(len(self.curve) - 1, 0)
+
+
+def ascend(
+    objective: Objective,
+    progress: Progress,
+    settings: AscentSettings,
+    report: Callable[[Progress], None] = lambda progress: None,
+) -> Progress:
+    """Advance `progress` until it ends, and report it after each iteration."""
+    steps = settings.max_iter if settings.n_neighbors is None else _FIRST_ROUND
+    while progress.outcome == "running":
+        before = progress.n_iter
+        if settings.n_neighbors is not None:
+            seed = [settings.seed, before]
+            objective.find_neighbors(progress.transformation, settings.n_neighbors, seed)
+        outcome = _Round(objective, progress, settings, report).run(
+            min(steps, settings.max_iter - before)
+        )
+        # With listed neighbours, only a halt straight after a new search is final.
+        if outcome != "running" and (
+            settings.n_neighbors is None or progress.n_iter <= before + _IDLE_STEPS
+        ):
+            progress.outcome = outcome
+        elif progress.n_iter >= settings.max_iter:
+            progress.outcome = "out of iterations"
+        steps += _ROUND_GROWTH
+    return progress
+
+
+class _Round:
+    """One run of the optimiser on an objective that does not change."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        progress: Progress,
+        settings: AscentSettings,
+        report: Callable[[Progress], None],
+    ) -> None:
+        self.objective, self.progress, self.settings = objective, progress, settings
+        self.report = report
+        size = float(np.linalg.norm(progress.transformation / progress.weights))
+        self.unit = _FIRST_STEP * size or 1.0
+        self.value, self.idle_steps = 0.0, 0
+        self._last: tuple[Array, Evaluation] | None = None
+
+    def _map(self, point: Array) -> Array:
+        return point.reshape(-1, len(self.progress.weights)) * self.unit * self.progress.weights
+
+    def _evaluate(self, point: Array) -> Evaluation:
+        if self._last is None or not np.array_equal(point, self._last[0]):
+            self._last = point.copy(), self.objective(self._map(point))
+        return self._last[1]
+
+    def _loss(self, point: Array) -> tuple[float, Array]:
+        found, decay = self._evaluate(point), self.settings.alpha * self.unit**2
+        slope = (found.gradient * self.progress.weights).ravel() * self.unit
+        return decay * float(np.square(point).sum()) - found.value, 2 * decay * point - slope
+
+    def _record(self, point: Array) -> None:
+        self.progress.perplexity = self._evaluate(point).perplexity / self.objective.rows.n_rows
+
+    def _after_step(self, intermediate_result: Any) -> None:
+        point, value = intermediate_result.x, -float(intermediate_result.fun)
+        self.progress.transformation = self._map(point)
+        self.progress.curve.append(value)
+        self._record(point)
+        self.report(self.progress)
+        gain, self.value = value - self.value, value
+        self.idle_steps = (
+            self.idle_steps + 1 if gain <= self.settings.tol * max(abs(value), 1) else 0
+        )
+        if self.idle_steps == _IDLE_STEPS:
+            raise StopIteration
+
+    def run(self, steps: int) -> str:
+        point = (self.progress.transformation / self.progress.weights).ravel() / self.unit
+        self.value = -self._loss(point)[0]
+        self._record(point)
+        if not self.progress.curve:
+            self.progress.curve.append(self.value)
+        if steps == 0:
+            return "running"
+        lbfgs = self.settings.optimizer == "lbfgs"
+        result = scipy.optimize.minimize(
+            self._loss,
+            point,
+            jac=True,
+            method="L-BFGS-B" if lbfgs else "CG",
+            callback=self._after_step,
+            options={"maxiter": steps, "gtol": 1e-12} | ({"ftol": 0} if lbfgs else {}),
+        )
+        if self.idle_steps == _IDLE_STEPS or result.success:
+            return "converged"
+        if result.nit >= steps:
+            return "running"
+        # A line search also fails at the top, where rounding hides what is left to gain.
+        promised = _FIRST_STEP * float(np.linalg.norm(result.jac))
+        return "stalled" if promised > 1e-3 * self.objective.rows.n_rows else "converged"

@@ -1,0 +1,137 @@
+"""The rows that an NCA objective is summed over, scaled once and kept where the work runs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from distmv._blocks import sources
+from distmv._blocks.graph import Graph
+from distmv._blocks.runner import rows_within
+from distmv._blocks.sources import Source
+from distmv._data.labels import encode
+from distmv._numerics.arrays import Array, Rows, slices_of, spans, stack_rows, tiles
+from distmv._numerics.columns import Scaling
+
+# More than this is read again for each use, so that memory stays flat.
+_MOST_KEPT_BYTES = 512 * 2**20
+
+
+@dataclass(frozen=True)
+class Block:
+    rows: Rows  # scaled; sparse rows are not fully centred, which no distance can tell
+    labels: Array
+    copies: Array
+
+
+@dataclass(frozen=True)
+class Preparation:
+    scaling: Scaling
+    classes: Array
+    dtype: Any
+    # Whether a row's exact copies are left out with it. Else they make its class trivial to guess.
+    without_copies: bool
+
+    def __call__(self, rows: Rows, labels: Array, first: int = 0) -> Block:
+        if sp.issparse(rows):
+            offset = np.abs(self.scaling.shift * self.scaling.factor) > 1
+            scaled = self.scaling.keeping_sparse(rows, offset).astype(self.dtype)
+        else:
+            scaled = self.scaling(rows, self.dtype)
+        numbers = np.arange(first, first + len(labels))
+        copies = _fingerprints(scaled) if self.without_copies else numbers
+        return Block(scaled, encode(self.classes, labels), copies.astype(np.int32))
+
+
+def _fingerprints(rows: Rows) -> Array:
+    """A 32-bit multiply-and-shift hash of each row. A chance collision only drops one pair."""
+    odd = np.random.default_rng(0).integers(2**64, size=rows.shape[1], dtype=np.uint64) | 1
+
+    def bits(values: Array) -> Array:
+        return (values.astype(np.float32) + 0).view(np.uint32).astype(np.uint64)  # + 0 clears -0.0
+
+    if sp.issparse(rows):
+        running = np.zeros(rows.nnz + 1, np.uint64)
+        np.cumsum(bits(rows.data) * odd[rows.indices], out=running[1:])
+        return np.asarray(np.diff(running[rows.indptr]) >> 32)
+    parts = [bits(rows[tile]) @ odd for tile in tiles(len(rows), 8 * len(odd), 2**18)]
+    return np.asarray(np.concatenate(parts) >> 32)
+
+
+def _prepare_block(preparation: Preparation, pieces: list[list[Rows]], first: int) -> Block:
+    rows, labels = (stack_rows(list(parts)) for parts in zip(*pieces, strict=True))
+    return preparation(rows, labels, first)
+
+
+class LabelledRows:
+    """Blocks of prepared rows: all those of `data` (X and y), or the sorted `numbers` of them."""
+
+    def __init__(
+        self,
+        data: list[Source],
+        preparation: Preparation,
+        new_graph: Callable[[], Graph],
+        numbers: Array | None = None,
+        *,
+        keep: bool = True,
+    ) -> None:
+        self.data, self.preparation, self.new_graph = data, preparation, new_graph
+        self.numbers = numbers
+        self.n_rows = data[0].shape[0] if numbers is None else len(numbers)
+        self.width = int(data[0].shape[1])
+        self.row_bytes = sources.scaled_row_bytes(data[0], preparation.dtype)
+        # Block edges come from the shape alone, since even rounding steers the optimiser.
+        size = max(self.row_bytes, sources.row_bytes(data[0]))
+        count = math.ceil(data[0].shape[0] * size / sources.BLOCK_BYTES)
+        self._reads = list(spans(data[0].shape[0], math.ceil(data[0].shape[0] / count)))
+        self._groups = self._grouped_reads()
+        self.plan = slices_of([sum(map(self._selected, group)) for group in self._groups])
+        self._kept: list[Any] | None = None
+        if keep and self.n_rows * self.row_bytes <= _MOST_KEPT_BYTES:
+            graph = new_graph()
+            self._kept = graph.persist(self.blocks(graph))
+
+    def _selected(self, rows: slice) -> int:
+        if self.numbers is None:
+            return int(rows.stop - rows.start)
+        return int(np.diff(np.searchsorted(self.numbers, (rows.start, rows.stop)))[0])
+
+    def _grouped_reads(self) -> list[list[slice]]:
+        """Reads that keep only a few rows each are joined into full blocks."""
+        groups: list[list[slice]] = []
+        room = 0
+        for rows in filter(self._selected, self._reads):
+            if (size := self._selected(rows)) > room:
+                groups.append([])
+                room = self._reads[0].stop
+            groups[-1].append(rows)
+            room -= size
+        return groups
+
+    def blocks(self, graph: Graph) -> list[Any]:
+        """A node of `Block` for each range in `plan`."""
+        if self._kept is not None:
+            return [graph.held(block) for block in self._kept]
+        reads = [rows for group in self._groups for rows in group]
+        pieces = graph.blocks(self.data, reads)
+        if self.numbers is not None:
+            numbers = graph.value(self.numbers)
+            pieces = [
+                graph.task(rows_within, numbers, piece, then=(rows,))
+                for piece, rows in zip(pieces, reads, strict=True)
+            ]
+        preparation = graph.value(self.preparation)
+        return [
+            graph.task(_prepare_block, preparation, pieces[group], then=(rows.start,))
+            for group, rows in zip(slices_of(list(map(len, self._groups))), self.plan, strict=True)
+        ]
+
+    def total(self, function: Callable[[Any, Block], Any], state: Any) -> Any:
+        """The sum of `function(state, block)` over the blocks."""
+        graph = self.new_graph()
+        shared = graph.value(state)
+        parts = (graph.task(function, shared, block) for block in self.blocks(graph))
+        return graph.compute(graph.merged(np.add, parts))

@@ -1,0 +1,117 @@
+"""Exact nearest neighbours as tasks over pairs of blocks."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from distmv._blocks import sources
+from distmv._blocks.graph import Graph
+from distmv._data.views import View, require_finite
+from distmv._numerics.arrays import Rows, spans
+from distmv._numerics.nearest import Nearest, Points, SearchIndex, search_pairs
+
+# A tree wins while the rows are many for the dimension.
+_WIDEST_TREE = 8
+_TREE_WORK_PER_NEIGHBOR = 3e4
+_MOST_BLOCKS_FOR_BALANCE = 64
+
+
+@dataclass(frozen=True)
+class PointSet:
+    """Rows to search: `blocks(plan)` gives a node of `Points` for each range in the plan."""
+
+    n_rows: int
+    width: int
+    blocks: Callable[[list[slice]], list[Any]]
+
+    def plan(self, least_blocks: float = 1, extra_bytes: float = 0) -> list[slice]:
+        fitting = self.n_rows * (4 * self.width + 8 + extra_bytes) / sources.BLOCK_BYTES
+        count = math.ceil(max(fitting, least_blocks, 1))
+        return list(spans(self.n_rows, max(math.ceil(self.n_rows / count), 1))) or [slice(0, 0)]
+
+
+def point_set(graph: Graph, view: View, *, outside: bool = False) -> PointSet:
+    """The rows of a view. Rows from `outside` are no copies of those that they are sought in."""
+
+    def blocks(plan: list[slice]) -> list[Any]:
+        pairs = zip(graph.blocks([view.source], plan), plan, strict=True)
+        return [graph.task(_points, own, then=(rows, view.name, outside)) for own, rows in pairs]
+
+    return PointSet(view.n_rows, view.width, blocks)
+
+
+def _points(blocks: list[Rows], rows: slice, name: str, outside: bool) -> Points:
+    require_finite(blocks[0], name, rows.start)
+    numbers = np.arange(rows.start, rows.stop)
+    return Points.of(blocks[0], rows.start, -1 - numbers if outside else numbers)
+
+
+def uses_tree(n_rows: int, width: int) -> bool:
+    return width <= _WIDEST_TREE and n_rows > 100 * 3**width
+
+
+def search_work(n_rows: int, width: int, count: int) -> float:
+    """Operations for one query."""
+    scanning = 0 if uses_tree(n_rows, width) else n_rows * (2 * width + 30)
+    return scanning + count * _TREE_WORK_PER_NEIGHBOR
+
+
+def neighbor_tasks(
+    graph: Graph, points: PointSet, count: int, queries: PointSet | None = None
+) -> tuple[list[slice], list[Any]]:
+    """Ranges of the queries (by default the points), and a node of `Nearest` for each."""
+    tree = uses_tree(points.n_rows, points.width)
+    asking = queries or points
+    work = asking.n_rows * search_work(points.n_rows, points.width, count)
+    tasks = sources.task_count(work)
+    if queries is None and not tree:
+        # An even number of blocks, of which each pair is one task.
+        blocks = min(2 * math.ceil(math.sqrt(tasks / 2)), _MOST_BLOCKS_FOR_BALANCE)
+        plan = points.plan(1 if tasks == 1 else max(blocks, 4), 16 * count)
+        return plan, _tournament(graph, points.blocks(plan), count)
+    plan = asking.plan(tasks, 16 * count)
+    indexes = [
+        graph.task(SearchIndex.of, own, then=(tree,)) for own in points.blocks(points.plan())
+    ]
+    return plan, [
+        graph.merged(add, (graph.task(SearchIndex.nearest, i, own, then=(count,)) for i in indexes))
+        for own in asking.blocks(plan)
+    ]
+
+
+def _tournament(graph: Graph, blocks: list[Any], count: int) -> list[Any]:
+    """Each pair of blocks meets once, and both take their heaps on to their next meeting.
+
+    The pairs whose numbers have the same sum share no block, so they run at once.
+    """
+    heaps = [graph.task(_meet_itself, block, then=(count,)) for block in blocks]
+    sides = [0] * len(blocks)
+    for total in range(len(blocks)):
+        for i in range(len(blocks)):
+            if i < (j := (total - i) % len(blocks)):
+                inputs = blocks[i], blocks[j], heaps[i], heaps[j]
+                heaps[i] = heaps[j] = graph.task(_meet, *inputs, then=(sides[i], sides[j]))
+                sides[i], sides[j] = 0, 1
+    return [graph.task(_side, *pair[:1], then=pair[1:]) for pair in zip(heaps, sides, strict=True)]
+
+
+def _meet_itself(points: Points, count: int) -> list[Nearest]:
+    found = Nearest.empty(len(points.rows), count)
+    search_pairs(points, points, found, found)
+    return [found]
+
+
+def _meet(
+    left: Points, right: Points, ours: list[Nearest], theirs: list[Nearest], i: int, j: int
+) -> list[Nearest]:
+    found = [ours[i].copy(), theirs[j].copy()]
+    search_pairs(left, right, *found)
+    return found
+
+
+def _side(heaps: list[Nearest], side: int) -> Nearest:
+    return heaps[side]

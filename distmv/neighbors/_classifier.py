@@ -1,0 +1,55 @@
+"""Classification by stochastic neighbours."""
+
+from operator import add
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from distmv._blocks.runner import map_rows, reduce_rows
+from distmv._data.labels import as_labels
+from distmv._data.views import View
+from distmv._methods.votes import Voters
+from distmv._numerics.arrays import Array
+from distmv.neighbors._nca import NeighborhoodComponentsAnalysis
+
+
+class NCAClassifier(ClassifierMixin, NeighborhoodComponentsAnalysis):  # type: ignore[misc]
+    """NCA that also classifies: each training row votes with weight exp(-‖A x - A xⱼ‖²).
+
+    It has the parameters and attributes of `NeighborhoodComponentsAnalysis`, and `classes_`. It
+    holds the embedded training rows, lazily if they were given lazily.
+    """
+
+    def _keep_rows(self, view: View, labels: View, classes: Array, mean: Array) -> None:
+        self.classes_ = classes
+        self.voters_ = Voters.of(self._projection(mean), view, labels, classes)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's share of the vote, of shape (n_rows, n_classes)."""
+        view = self._new_view(X)
+        return self.voters_.probabilities(view)
+
+    def predict(self, X: Any) -> Any:
+        """The class with the most votes, of shape (n_rows,)."""
+        shares, classes = self.predict_proba(X), self.classes_
+        return map_rows(_winners, [shares], classes, row_shape=(), dtype=classes.dtype)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are classified correctly."""
+        view = self._new_view(X)
+        sources = [as_labels(y, view).source, self.predict(view)]
+        if sample_weight is not None:
+            sources.append(as_labels(sample_weight, view).source)
+        right, total = reduce_rows(_count_right, add, sources)
+        return float(right / total)
+
+
+def _winners(classes: Array, blocks: list[Array], rows: slice) -> Array:
+    return np.asarray(classes[blocks[0].argmax(axis=1)])
+
+
+def _count_right(_: None, blocks: list[Array], rows: slice) -> Array:
+    truth, predicted, *given = blocks
+    weights = given[0] if given else np.ones(len(truth))
+    return np.array([weights[truth == predicted].sum(), weights.sum()])

@@ -1,0 +1,51 @@
+"""Exact nearest neighbours."""
+
+from typing import Any
+
+import numpy as np
+
+from distmv._blocks.runner import collect, graph_for
+from distmv._blocks.sources import is_lazy
+from distmv._data.views import as_view, require_columns
+from distmv._methods.neighbor_search import neighbor_tasks, point_set, search_work
+from distmv._numerics.arrays import Array
+from distmv._numerics.nearest import Nearest
+from distmv._parameters import integer
+
+
+def kneighbors(X: Any, n_neighbors: int, *, queries: Any = None) -> tuple[Any, Any]:
+    """The rows of `X` that are nearest to each query in Euclidean distance.
+
+    Parameters
+    ----------
+    X : array of shape (n_rows, n_columns)
+    n_neighbors : int
+    queries : array of shape (n_queries, n_columns), or None
+        None asks about the rows of `X`, none of which is then its own neighbour.
+
+    Returns
+    -------
+    distances, indices : arrays of shape (n_queries, n_neighbors)
+        Nearest first, with ties going to the lower index. They are lazy if the queries are:
+        compute both in one call of `dask.compute`, to search once.
+    """
+    view, count = as_view(X, "X"), integer("n_neighbors", n_neighbors)
+    asking = view if queries is None else as_view(queries, "queries")
+    require_columns(asking, view.width, view.columns, "X")
+    if count > (available := view.n_rows - (queries is None)):
+        raise ValueError(
+            f"n_neighbors={count}, but there are only {available} rows to choose from."
+        )
+    work = asking.n_rows * search_work(view.n_rows, view.width, count)
+    graph = graph_for([view.source, asking.source], work)
+    others = None if queries is None else point_set(graph, asking, outside=True)
+    plan, nearest = neighbor_tasks(graph, point_set(graph, view), count, others)
+    parts = [graph.task(_packed, found) for found in nearest]
+    both = collect(graph, parts, plan, (2 * count,), np.float64, lazy=is_lazy(asking.source))
+    return both[:, :count].copy(), both[:, count:].astype(np.int64)
+
+
+def _packed(found: Nearest) -> Array:
+    """Distances beside row numbers, which float64 holds exactly."""
+    squares, numbers = found.in_order()
+    return np.hstack([np.sqrt(squares), numbers])

@@ -1,0 +1,228 @@
+"""Neighbourhood components analysis."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from distmv._data.labels import as_labels, find_classes
+from distmv._data.views import View, as_view, require_columns
+from distmv._methods.nca_ascent import AscentSettings, Progress
+from distmv._methods.nca_fit import NCAFit, NCAPlan, plan_nca
+from distmv._methods.projections import LinearProjection
+from distmv._numerics.arrays import Array
+from distmv._numerics.columns import Scaling
+from distmv._numerics.notices import warn
+from distmv._parameters import choice, flag, integer, matrix, number, seed_of, unless
+from distmv.neighbors._objective import OBJECTIVES
+
+AUTO_ALPHA = 1.0
+_INITS = ("auto", "pca", "lda", "identity", "random")
+# A last step that gains more than this for each row means that max_iter cut the fit short.
+_UNFINISHED_GAIN = 2e-3
+
+
+class NeighborhoodComponentsAnalysis(
+    ClassNamePrefixFeaturesOutMixin,  # type: ignore[misc]
+    TransformerMixin,  # type: ignore[misc]
+    BaseEstimator,  # type: ignore[misc]
+):
+    """Learns a linear map under which a row's nearest neighbours tend to share its class.
+
+    Row i picks row j with probability pᵢⱼ ∝ exp(-‖A xᵢ - A xⱼ‖²), and pᵢ is the chance that it
+    picks a classmate. The columns need no scaling.
+
+    Parameters
+    ----------
+    n_components : int or None
+        The rows of the map. None keeps the number of columns.
+    init : {"auto", "pca", "lda", "identity", "random"} or array of shape (n_components, n_columns)
+        The starting directions, which are then scaled to suit the data. An array is used as it is.
+        "auto" is "lda" for fewer components than classes, else "pca" for fewer than there are
+        rows and columns, else "identity".
+    warm_start : bool
+        Start from the last fit's `components_`.
+    max_iter : int
+    tol : float
+        Stop once two iterations in a row gain less than this share of the objective.
+    callback : callable or None
+        Called after each iteration with the flattened map and the number of iterations so far.
+    verbose : int
+        Print each iteration's objective.
+    random_state : int, RandomState or None
+    objective : {"l1", "kl"}
+        Maximise Σ pᵢ or Σ log pᵢ.
+    optimizer : {"lbfgs", "cg"}
+    solver : {"auto", "exact", "truncated"}
+        Sum over all pairs, or over each row's `n_neighbors` nearest rows.
+    n_neighbors : int or "auto"
+    alpha : float or "auto"
+        The penalty on the squared norm of the map, taken on scaled columns so that it has no
+        units. 0 gives the textbook method, in which a row's exact copies count as neighbours.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components, n_columns)
+    n_iter_ : int
+    objective_curve_ : array of shape (n_iter_ + 1,)
+        The penalised objective at the start and after each iteration.
+    effective_n_neighbors_ : float
+        The mean perplexity of the neighbour distributions: the neighbourhood size it has learned.
+    solver_ : str
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        init: str | Array = "auto",
+        warm_start: bool = False,
+        max_iter: int = 50,
+        tol: float = 1e-5,
+        callback: Callable[[Array, int], Any] | None = None,
+        verbose: int = 0,
+        random_state: Any = 0,
+        objective: str = "l1",
+        optimizer: str = "lbfgs",
+        solver: str = "auto",
+        n_neighbors: int | str = "auto",
+        alpha: float | str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.init = init
+        self.warm_start = warm_start
+        self.max_iter = max_iter
+        self.tol = tol
+        self.callback = callback
+        self.verbose = verbose
+        self.random_state = random_state
+        self.objective = objective
+        self.optimizer = optimizer
+        self.solver = solver
+        self.n_neighbors = n_neighbors
+        self.alpha = alpha
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to rows `X`, of shape (n_rows, n_columns), and class labels `y`."""
+        view = as_view(X, "X")
+        labels = as_labels(y, view)
+        init, depth = self._start(view)
+        plan = self._plan(view, depth)
+        settings, classes = self._settings(plan), _classes(labels)
+        fit = NCAFit(view, labels, classes, depth, plan, settings)
+
+        def report(progress: Progress) -> None:
+            if self.verbose:
+                print(f"[{type(self).__name__}] {progress.n_iter:4d}  {progress.curve[-1]:.6e}")
+            if self.callback is not None:
+                flat = (progress.transformation * fit.scaling.factor).ravel()
+                self.callback(flat, progress.n_iter)
+
+        progress = fit.run(fit.start(init), report)
+        self.components_: Array = progress.transformation * fit.scaling.factor
+        self.n_iter_, self.objective_curve_ = progress.n_iter, np.array(progress.curve)
+        self.effective_n_neighbors_, self.solver_ = progress.perplexity, plan.solver
+        self.n_features_in_ = view.width
+        if view.columns is not None:
+            self.feature_names_in_ = np.array(view.columns, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+        self._keep_rows(view, labels, classes, fit.scaling.shift)
+        _warn_if_unfinished(progress, plan, settings)
+        return self
+
+    def _keep_rows(self, view: View, labels: View, classes: Array, mean: Array) -> None:
+        """The classifier keeps its voters here."""
+
+    def _start(self, view: View) -> tuple[str | Array, int]:
+        if view.n_rows < 2:
+            raise ValueError(f"X has {view.n_rows} sample(s), but neighbours need at least two.")
+        depth = unless(None, integer)("n_components", self.n_components)
+        name, init = "init", self.init
+        if flag("warm_start", self.warm_start) and hasattr(self, "components_"):
+            name, init = "The warm start's components_", self.components_
+        if isinstance(init, str):
+            init, depth = choice(name, init, _INITS), depth or view.width
+        else:
+            init = matrix(name, init, view.width)
+            if depth not in (None, len(init)):
+                raise ValueError(f"{name} has {len(init)} rows, but n_components={depth}.")
+            depth = len(init)
+        if depth > view.width:
+            raise ValueError(f"n_components={depth} is more than the {view.width} columns of X.")
+        return init, depth
+
+    def _plan(self, view: View, depth: int) -> NCAPlan:
+        solver = choice("solver", self.solver, ("auto", "exact", "truncated"))
+        count = unless("auto", integer, 2)("n_neighbors", self.n_neighbors)
+        return plan_nca(view, depth, solver, count)
+
+    def _settings(self, plan: NCAPlan) -> AscentSettings:
+        if self.callback is not None and not callable(self.callback):
+            raise ValueError(f"callback must be callable or None, not {self.callback!r}.")
+        alpha = unless("auto", number, 0)("alpha", self.alpha)
+        return AscentSettings(
+            logarithm=choice("objective", self.objective, OBJECTIVES) == "kl",
+            optimizer=choice("optimizer", self.optimizer, ("lbfgs", "cg")),
+            max_iter=integer("max_iter", self.max_iter),
+            tol=number("tol", self.tol, 0),
+            alpha=AUTO_ALPHA if alpha is None else alpha,
+            n_neighbors=plan.n_neighbors,
+            seed=seed_of(self.random_state),
+        )
+
+    def _new_view(self, X: Any) -> View:
+        check_is_fitted(self)
+        view = as_view(X, "X")
+        if view.width != self.n_features_in_:
+            raise ValueError(
+                f"X has {view.width} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        require_columns(view, view.width, getattr(self, "feature_names_in_", None))
+        return view
+
+    def _projection(self, origin: Array) -> LinearProjection:
+        scaling = Scaling(origin, np.ones(len(origin)))
+        return LinearProjection(scaling, self.components_.T, np.zeros(len(self.components_)))
+
+    def transform(self, X: Any) -> Any:
+        """`X @ components_.T`: NumPy for in-memory input, and lazy for Dask or Zarr input."""
+        view = self._new_view(X)
+        return self._projection(np.zeros(view.width)).apply(view)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+
+def _classes(labels: View) -> Array:
+    classes, sizes = find_classes(labels)
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class, {classes[0].item()!r}. NCA needs at least two.")
+    if sizes.max() < 2:
+        raise ValueError("Every label in y is different, so no row has a classmate to be near.")
+    return classes
+
+
+def _warn_if_unfinished(progress: Progress, plan: NCAPlan, settings: AscentSettings) -> None:
+    n_rows, curve = plan.climbed_rows, progress.curve
+    shortfall = (0 if settings.logarithm else 1) - curve[-1] / n_rows
+    remedy = "If init is an array, its scale may not suit the data; else check the labels."
+    if np.ptp(curve) <= 1e-9 * n_rows and shortfall > 1e-3:
+        warn(f"NCA never left its starting point. {remedy}", ConvergenceWarning)
+    elif progress.outcome == "stalled":
+        warn(f"NCA stalled after {progress.n_iter} iterations. {remedy}", ConvergenceWarning)
+    elif progress.outcome == "out of iterations" and (
+        curve[-1] - curve[-2] > _UNFINISHED_GAIN * n_rows and plan.n_partitions == 1
+    ):
+        warn(f"NCA was still improving at max_iter={settings.max_iter}.", ConvergenceWarning)

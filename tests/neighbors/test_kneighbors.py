@@ -1,0 +1,66 @@
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+from distmv.neighbors import kneighbors
+from tests.samples import chunkings
+
+RNG = np.random.default_rng(0)
+INPUTS = {
+    "wide": RNG.normal(size=(1300, 140)).astype(np.float32),
+    "tree": RNG.normal(size=(1500, 2)),
+    "ties": RNG.integers(0, 3, size=(700, 10), dtype=np.uint8),
+    "ties in a tree": RNG.integers(0, 9, size=(1500, 2)) ** 2 // 9,
+    "copies in a tree": RNG.integers(0, 2, size=(1000, 1)),
+    "offset": RNG.normal(size=(300, 12)) + 1e8,
+    "far clusters": RNG.normal(size=(300, 12)) + 1e6 * (np.arange(300)[:, None] % 2),
+    "tiny": RNG.normal(size=(300, 12)) * 1e-30,
+    "all the same": np.ones((50, 3)),
+}
+
+
+def assert_plain_search(found, X, count, queries=None):
+    distances = cdist(X if queries is None else queries, X)
+    if queries is None:
+        np.fill_diagonal(distances, np.inf)
+    indices = np.argsort(distances, axis=1, kind="stable")[:, :count]
+    found = dask.compute(*found)
+    np.testing.assert_array_equal(found[1], indices)
+    np.testing.assert_allclose(found[0], np.take_along_axis(distances, indices, 1), rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_equals_a_plain_search(name):
+    X = INPUTS[name]
+    assert_plain_search(kneighbors(X, 7), X, 7)
+    assert_plain_search(kneighbors(X, 7, queries=X[::-9]), X, 7, X[::-9])
+
+
+@settings(max_examples=6)
+@given(st.data(), st.sampled_from(["ties", "ties in a tree"]), st.integers(1, 9))
+def test_any_chunking(small_blocks, data, name, count):
+    X = INPUTS[name][: 80 if name == "ties" else 950]
+    chunked = da.from_array(X, [data.draw(chunkings(size)) for size in X.shape])
+    assert_plain_search(kneighbors(chunked, count), X, count)
+    assert_plain_search(kneighbors(chunked, count, queries=X[:5] + 0.5), X, count, X[:5] + 0.5)
+
+
+def test_sparse_rows_on_a_cluster(cluster, small_blocks):
+    X = INPUTS["ties"][:200]
+    assert_plain_search(kneighbors(da.from_array(X, (70, -1)).map_blocks(sp.csr_array), 4), X, 4)
+
+
+def test_bad_input():
+    X = INPUTS["offset"].copy()
+    with pytest.raises(ValueError, match="n_neighbors=300, but there are only 299"):
+        kneighbors(X, 300)
+    with pytest.raises(ValueError, match="queries has 2 columns, but X has 12"):
+        kneighbors(X, 3, queries=X[:, :2])
+    X[299, 1] = np.nan
+    with pytest.raises(ValueError, match="X contains NaN at row 299"):
+        kneighbors(X, 3)
