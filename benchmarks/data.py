@@ -20,6 +20,12 @@ class Inputs:
         with np.load(self.folder / f"{name}.npz") as arrays:
             return dict(arrays)
 
+    def mfeat(self, n_rows: int, n_views: int) -> list[np.ndarray]:
+        """A seeded sample of the first views, with standardised columns."""
+        arrays, rows = self.load("mfeat"), np.random.default_rng(0).permutation(2000)[:n_rows]
+        views = [arrays[name].astype(float) for name in ("fou", "fac", "kar", "pix", "zer", "mor")]
+        return [((view - view.mean(axis=0)) / view.std(axis=0))[rows] for view in views[:n_views]]
+
     def mnist_halves(self, n_rows: int, dtype: str = "float64") -> list[list[np.ndarray]]:
         """Training and test views: the left and right 14 columns of pixels / 255."""
         mnist = self.load("mnist")

@@ -10,6 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from distmv._blocks.runner import gather_rows
 from distmv._methods.projections import KernelProjection, LinearProjection
+from distmv._methods.regression import Regression
+from distmv._methods.sketch import SketchProjection
 from distmv._methods.votes import Voters
 from distmv._numerics.columns import Scaling
 from distmv._numerics.kernels import Kernel
@@ -18,17 +20,21 @@ from distmv._storage.location import Location
 from distmv._storage.records import Decoder, Encoder
 from distmv._storage.views import PathLike
 from distmv.neighbors import NCAClassifier, NeighborhoodComponentsAnalysis
-from distmv.nonparametric import KCCA
+from distmv.nonparametric import KCCA, KGCCA, KTCCA
 
 # These names, and the fields of these classes, are part of the file format.
 _CLASSES: dict[str, type] = {
     "KCCA": KCCA,
+    "KGCCA": KGCCA,
+    "KTCCA": KTCCA,
     "NCAClassifier": NCAClassifier,
     "NeighborhoodComponentsAnalysis": NeighborhoodComponentsAnalysis,
     "kernel": Kernel,
     "kernel_projection": KernelProjection,
     "linear_projection": LinearProjection,
+    "regression": Regression,
     "scaling": Scaling,
+    "sketch_projection": SketchProjection,
     "voters": Voters,
 }
 

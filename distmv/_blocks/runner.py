@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from dask.base import persist
 
 from distmv._blocks.graph import Graph, Immediate
 from distmv._blocks.sources import (
@@ -135,3 +136,8 @@ def map_in_process(
     graph = Graph(in_process=True)
     results = [graph.task(function, then=(item,)) for item in items]
     return list(graph.compute(graph.task(list, results)))
+
+
+def kept(*arrays: Any) -> list[Any]:
+    """Compute lazy arrays once, and keep their blocks where they ran."""
+    return list(persist(*arrays)) if any(map(is_lazy, arrays)) else list(arrays)

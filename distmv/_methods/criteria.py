@@ -16,6 +16,13 @@ def pairwise_cca(views: WhitenedViews, count: int, *, seed: int) -> list[Array]:
     return _joint_eigenvectors(views, count, seed, np.ones(len(views.sizes)), lambda i, j: i != j)
 
 
+def generalised_cca(
+    views: WhitenedViews, count: int, *, seed: int, view_weights: Array
+) -> list[Array]:
+    """Fit each view to the leading eigenvectors T of Q = Σ μᵢ HᵢHᵢᵀ, as vᵢ = HᵢᵀT."""
+    return _joint_eigenvectors(views, count, seed, view_weights, lambda i, j: True)
+
+
 def _two_view_cca(views: WhitenedViews, count: int, seed: int) -> list[Array]:
     """Going to the other view and back halves both the size and the number of steps."""
     near, far = sorted((0, 1), key=lambda view: views.sizes[view])

@@ -159,7 +159,7 @@ class ExactProblem(Problem):
     def __init__(self, grams: list[CentredGram]) -> None:
         self.grams = grams
         self.names = [gram.sampled.kernel.owner for gram in grams]
-        self.samples = [gram.sampled.sample for gram in grams]
+        self.samples = [gram.sampled.columns for gram in grams]
 
     @classmethod
     def of(cls, kernels: list[SampledKernel]) -> "ExactProblem":

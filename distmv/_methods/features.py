@@ -6,8 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
+from distmv._blocks.sources import Source
 from distmv._methods.kernel_choice import SampledKernel
-from distmv._methods.projections import LinearProjection, Projection, kernel_projection
+from distmv._methods.projections import (
+    BlockProjection,
+    LinearProjection,
+    Projection,
+    kernel_projection,
+)
 from distmv._numerics.arrays import Array, Rows
 from distmv._numerics.blas import matmul, triangular_multiply
 from distmv._numerics.columns import Scaling
@@ -16,6 +22,8 @@ from distmv._numerics.linalg import centre_gram, scale_free_cholesky
 
 # A landmark is redundant if the others explain all but this share of it.
 _REDUNDANT = {"float32": 1e-5, "float64": 1e-12}
+# Passes with less work than this, or with few rows for each landmark, stay in float64.
+_FLOAT32_WORK, _FLOAT32_ROWS_PER_LANDMARK = 2e9, 3
 # float32 needs a kernel that is not nearly constant.
 _LEAST_FLOAT32_SPREAD = 0.01
 
@@ -32,6 +40,10 @@ class ColumnFeatures:
 
     def write(self, rows: Rows, out: Array) -> None:
         self.scaling(rows, out=out.T)
+
+    def projection(self, weights: Array, mean: Array) -> BlockProjection:
+        """The map `(φ(x) - mean) @ weights`."""
+        return LinearProjection(self.scaling, weights, mean @ weights)
 
 
 @dataclass(frozen=True)
@@ -74,45 +86,57 @@ class LandmarkFeatures:
             return triangular_multiply(whitener, values)
         return matmul(whitener, values, out)
 
+    def projection(self, weights: Array, mean: Array) -> BlockProjection:
+        coefficients = matmul(self.whitener.T, weights)
+        offset = self.centre @ coefficients + mean @ weights
+        return kernel_projection(self.kernel, self.landmarks, coefficients, offset)
+
+
+Features = ColumnFeatures | LandmarkFeatures
+
 
 class Lift(ABC):
     """One view's feature map, and the way back from weights on features to a projection."""
+
+    features: Features
+    source: Source  # what the features are computed from
+    numbers: Array | None = None  # the landmarks' row numbers
 
     @abstractmethod
     def mean_diagonal(self, feature_variance: float) -> float:
         """The mean of k(x, x), given the total variance of the features."""
 
-    @abstractmethod
-    def projection(self, weights: Array, feature_mean: Array) -> Projection: ...
+    def projection(self, weights: Array, feature_mean: Array) -> Projection:
+        return self.features.projection(weights, feature_mean)
 
     @abstractmethod
     def sample_scores(self, weights: Array) -> Array: ...
 
-    def left_out(self) -> float:
+    def left_out(self, feature_variance: float) -> float:
         """The mean of k(x, x) that the features do not carry."""
         return 0.0
 
 
 class ColumnLift(Lift):
-    def __init__(self, sampled: SampledKernel) -> None:
-        self.features = ColumnFeatures(sampled.kernel.scaling)
+    def __init__(self, sampled: SampledKernel, source: Source) -> None:
+        self.features, self.source = ColumnFeatures(sampled.kernel.scaling), source
         self._sample = sampled.sample
 
     def mean_diagonal(self, feature_variance: float) -> float:
         return feature_variance
 
-    def projection(self, weights: Array, feature_mean: Array) -> Projection:
-        return LinearProjection(self.features.scaling, weights, feature_mean @ weights)
-
     def sample_scores(self, weights: Array) -> Array:
-        return self.projection(weights, np.zeros(len(weights)))(self._sample)
+        return self.features.projection(weights, np.zeros(len(weights)))(self._sample)
 
 
 class LandmarkLift(Lift):
     """Takes the first `rank` sampled rows as landmarks, and checks them on the rest."""
 
-    def __init__(self, sampled: SampledKernel, rank: int, n_rows: int, *, large: bool) -> None:
-        kernel = sampled.kernel
+    features: LandmarkFeatures
+
+    def __init__(self, sampled: SampledKernel, source: Source, rank: int) -> None:
+        self.source, kernel, n_rows = source, sampled.kernel, source.shape[0]
+        large = n_rows * rank**2 >= _FLOAT32_WORK and n_rows >= _FLOAT32_ROWS_PER_LANDMARK * rank
         values = sampled.against_sample(slice(rank))
         gram = values[:, :rank]
         sampled.check(gram)
@@ -157,14 +181,8 @@ class LandmarkLift(Lift):
     def mean_diagonal(self, feature_variance: float) -> float:
         return self._mean_diagonal
 
-    def left_out(self) -> float:
+    def left_out(self, feature_variance: float) -> float:
         return self._left_out
-
-    def projection(self, weights: Array, feature_mean: Array) -> Projection:
-        features = self.features
-        coefficients = matmul(features.whitener.T, weights)
-        offset = features.centre @ coefficients + feature_mean @ weights
-        return kernel_projection(features.kernel, features.landmarks, coefficients, offset)
 
     def sample_scores(self, weights: Array) -> Array:
         return matmul(self._values.T, matmul(self.features.whitener.T, weights))

@@ -9,7 +9,7 @@ import numpy as np
 from distmv._data.survey import Survey
 from distmv._data.views import View
 from distmv._numerics.arrays import Array, Rows, dense
-from distmv._numerics.columns import Scaling
+from distmv._numerics.columns import Scaling, robust_origin
 from distmv._numerics.kernels import (
     CHI_SQUARED_KERNELS,
     DECAYING_KERNELS,
@@ -47,8 +47,17 @@ class SampledKernel:
     """A view's kernel, with the sample of rows that it was chosen on."""
 
     kernel: Kernel
-    sample: Rows
+    survey: Survey
     numbers: Array  # the sample's global row numbers
+
+    @property
+    def sample(self) -> Rows:
+        return self.survey.sample
+
+    @property
+    def columns(self) -> Survey | None:
+        """The survey, unless the view is a Gram matrix."""
+        return None if self.kernel.name == "precomputed" else self.survey
 
     def reference(self, positions: Array | slice) -> Rows:
         """Sampled rows, as a reference for rows of the whole view."""
@@ -109,8 +118,8 @@ def choose_kernel(
     if not stats.varies.any():
         raise ValueError(f"Every row of {view.name} is the same, so it has rank 0.")
     shift = np.zeros(view.width)
-    if name in ("rbf", "laplacian"):  # any origin will do, and this one no outlier can move
-        shift = np.median(dense(survey.sample[:101]), axis=0).astype(np.float64)
+    if name in ("rbf", "laplacian"):
+        shift = robust_origin(survey.sample)
     elif name == "linear" or (settings.center and name not in CHI_SQUARED_KERNELS):
         shift = stats.mean
     factor = 1 / stats.deviation if settings.scale else np.ones(view.width)
@@ -127,7 +136,7 @@ def choose_kernel(
             kernel = kernel.with_gamma_from(_order_free_subset(survey.sample, factor))
         else:
             kernel = replace(kernel, gamma=settings.gamma)
-    return SampledKernel(kernel, survey.sample, numbers)
+    return SampledKernel(kernel, survey, numbers)
 
 
 def _order_free_subset(rows: Rows, factor: Array) -> Rows:

@@ -9,14 +9,12 @@ from distmv._blocks.runner import map_in_process
 from distmv._data.survey import sample_numbers, survey
 from distmv._data.views import View
 from distmv._methods.exact import ExactProblem
-from distmv._methods.features import ColumnLift, LandmarkLift
+from distmv._methods.features import ColumnLift, LandmarkLift, Lift
 from distmv._methods.kernel_choice import KernelSettings, SampledKernel, choose_kernel
 from distmv._methods.kernel_plan import KernelPlan, plan_kernel_fit
-from distmv._methods.streamed import StreamedProblem, stream_moments
+from distmv._methods.sketch import SketchLift
+from distmv._methods.streamed import StreamedProblem
 from distmv._numerics.arrays import Array
-
-# Passes with less work than this, or with few rows for each landmark, stay in float64.
-_FLOAT32_WORK, _FLOAT32_ROWS_PER_LANDMARK = 2e9, 3
 
 
 @dataclass(frozen=True)
@@ -57,17 +55,20 @@ def sample_kernels(
 
 
 def lift_views(
-    kernels: Sequence[SampledKernel], plan: KernelPlan, n_rows: int
-) -> list[ColumnLift | LandmarkLift]:
-    def lift(view: int) -> ColumnLift | LandmarkLift:
-        rank = plan.ranks[view]
-        if rank is None:
-            return ColumnLift(kernels[view])
-        large = n_rows * rank**2 >= _FLOAT32_WORK and n_rows >= _FLOAT32_ROWS_PER_LANDMARK * rank
-        return LandmarkLift(kernels[view], rank, n_rows, large=large)
+    views: Sequence[View], kernels: Sequence[SampledKernel], plan: KernelPlan
+) -> list[Lift]:
+    def lift(view: int) -> Lift:
+        sampled, source, rank = kernels[view], views[view].source, plan.ranks[view]
+        return ColumnLift(sampled, source) if rank is None else LandmarkLift(sampled, source, rank)
 
     work = 4.0 * max(rank or 0 for rank in plan.ranks) ** 3
-    return map_in_process(lift, range(len(kernels)), work=work)
+    lifts = map_in_process(lift, range(len(kernels)), work=work)
+    if plan.solver != "randomized":
+        return lifts
+    return [
+        SketchLift(view, sampled, own) if isinstance(own, LandmarkLift) else own
+        for view, sampled, own in zip(views, kernels, lifts, strict=True)
+    ]
 
 
 def build_problem(
@@ -75,7 +76,5 @@ def build_problem(
 ) -> ExactProblem | StreamedProblem:
     if plan.whole_kernels:
         return ExactProblem.of(kernels)
-    lifts = lift_views(kernels, plan, views[0].n_rows)
-    moments = stream_moments([lift.features for lift in lifts], [view.source for view in views])
-    names, samples = [view.name for view in views], [kernel.sample for kernel in kernels]
-    return StreamedProblem(lifts, moments, names, samples)
+    names, samples = [view.name for view in views], [kernel.columns for kernel in kernels]
+    return StreamedProblem.of(lift_views(views, kernels, plan), names, samples)

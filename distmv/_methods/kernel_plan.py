@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from distmv._blocks.graph import active_client
 from distmv._blocks.memory import require_memory
 from distmv._blocks.sources import BLOCK_BYTES, row_bytes
 from distmv._data.views import View
@@ -72,6 +73,10 @@ def plan_kernel_fit(
     squares, total = sum(size**2 for size in sizes), sum(sizes)
     client = 14.0 * total**2 + 40.0 * squares + 3 * sample_size * kept_bytes
     task = 18.0 * total**2 + 4.0 * squares + 2 * largest * kept_bytes + 3 * BLOCK_BYTES
+    passes = 2
+    if solver == "randomized":  # the sketch and its test matrix, which a cluster spreads out
+        passes = 5
+        client += 0 if active_client() else 8.0 * n_rows * total
     remedy = 'Use solver="nystroem" with a lower rank, such as rank=500.'
     require_memory(f"A fit on {total:,} features in all", remedy, here=client, per_task=task)
-    return KernelPlan(solver, False, ranks, sample_size, 2, client, task)
+    return KernelPlan(solver, False, ranks, sample_size, passes, client, task)

@@ -13,7 +13,9 @@ from distmv._numerics.arrays import Array
 # The optimisers' first step has length 1, which this makes a tenth of the map.
 _FIRST_STEP = 0.1
 # Neighbours change fastest at first, so each set of them serves more steps than the last.
-_FIRST_ROUND, _ROUND_GROWTH = 5, 5
+_FIRST_ROUND, _ROUND_GROWTH = 5, 3
+# A round that halts having gained less than this for each row needs no further search.
+_SETTLED_GAIN = 0.01
 # One step that gains nothing may only be a poor line search.
 _IDLE_STEPS = 2
 
@@ -24,7 +26,7 @@ class AscentSettings:
     optimizer: str
     max_iter: int
     tol: float
-    alpha: float
+    alpha: float | None  # None until the data has set it
     n_neighbors: int | None  # None for the exact objective
     seed: int
 
@@ -51,23 +53,26 @@ def ascend(
     report: Callable[[Progress], None] = lambda progress: None,
 ) -> Progress:
     """Advance `progress` until it ends, and report it after each iteration."""
-    steps = settings.max_iter if settings.n_neighbors is None else _FIRST_ROUND
+    truncated = settings.n_neighbors is not None
+    steps, last = _FIRST_ROUND if truncated else settings.max_iter, None
     while progress.outcome == "running":
         before = progress.n_iter
         if settings.n_neighbors is not None:
             seed = [settings.seed, before]
             objective.find_neighbors(progress.transformation, settings.n_neighbors, seed)
-        outcome = _Round(objective, progress, settings, report).run(
-            min(steps, settings.max_iter - before)
-        )
-        # With listed neighbours, only a halt straight after a new search is final.
-        if outcome != "running" and (
-            settings.n_neighbors is None or progress.n_iter <= before + _IDLE_STEPS
-        ):
+        current = _Round(objective, progress, settings, report)
+        if last is not None:
+            # Rounds grow fast while most of their gain outlives their neighbours.
+            held = current.first_value - last.first_value > 0.5 * (last.value - last.first_value)
+            steps = _ROUND_GROWTH * steps if held else steps + _FIRST_ROUND
+        outcome, last = current.run(min(steps, settings.max_iter - before)), current
+        # A halt is final unless new neighbours might lead on from it.
+        gain = current.value - current.first_value
+        settled = not truncated or gain <= _SETTLED_GAIN * objective.rows.n_rows
+        if outcome != "running" and settled:
             progress.outcome = outcome
         elif progress.n_iter >= settings.max_iter:
             progress.outcome = "out of iterations"
-        steps += _ROUND_GROWTH
     return progress
 
 
@@ -85,8 +90,13 @@ class _Round:
         self.report = report
         size = float(np.linalg.norm(progress.transformation / progress.weights))
         self.unit = _FIRST_STEP * size or 1.0
-        self.value, self.idle_steps = 0.0, 0
+        self.idle_steps = 0
         self._last: tuple[Array, Evaluation] | None = None
+        self.start = (progress.transformation / progress.weights).ravel() / self.unit
+        self.value = self.first_value = -self._loss(self.start)[0]
+        self._record(self.start)
+        if not progress.curve:
+            progress.curve.append(self.value)
 
     def _map(self, point: Array) -> Array:
         return point.reshape(-1, len(self.progress.weights)) * self.unit * self.progress.weights
@@ -97,7 +107,7 @@ class _Round:
         return self._last[1]
 
     def _loss(self, point: Array) -> tuple[float, Array]:
-        found, decay = self._evaluate(point), self.settings.alpha * self.unit**2
+        found, decay = self._evaluate(point), (self.settings.alpha or 0) * self.unit**2
         slope = (found.gradient * self.progress.weights).ravel() * self.unit
         return decay * float(np.square(point).sum()) - found.value, 2 * decay * point - slope
 
@@ -118,17 +128,12 @@ class _Round:
             raise StopIteration
 
     def run(self, steps: int) -> str:
-        point = (self.progress.transformation / self.progress.weights).ravel() / self.unit
-        self.value = -self._loss(point)[0]
-        self._record(point)
-        if not self.progress.curve:
-            self.progress.curve.append(self.value)
         if steps == 0:
             return "running"
         lbfgs = self.settings.optimizer == "lbfgs"
         result = scipy.optimize.minimize(
             self._loss,
-            point,
+            self.start,
             jac=True,
             method="L-BFGS-B" if lbfgs else "CG",
             callback=self._after_step,

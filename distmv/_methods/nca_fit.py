@@ -24,8 +24,10 @@ from distmv._methods.nca_start import SAMPLE_ROWS, choose_start, column_weightin
 from distmv._numerics.arrays import Array, Rows, spans, stack_rows
 
 AUTO_NEIGHBORS = 30
-# One exact evaluation at this much work takes about a twentieth of a second on two cores.
-_AUTO_EXACT_WORK = 1e10
+# Growing with the columns, the penalty stays the same if each of them is given twice.
+_ALPHA_PER_COLUMN = 0.15
+# One exact evaluation at this much work takes about as long as a truncated one and its search.
+_AUTO_EXACT_WORK = 2e9
 _ALWAYS_EXACT_ROWS = 1500
 _MOST_FLOAT64_WORK = 1e8
 # Small partitions would be a trap: their neighbours lie too far apart to teach the right metric.
@@ -94,8 +96,10 @@ class NCAFit:
         stats = self._survey.stats
         if not stats.varies.any():
             raise ValueError(f"Every row of {view.name} is the same, so no metric can be learned.")
+        if settings.alpha is None:
+            self.settings = replace(settings, alpha=_ALPHA_PER_COLUMN * int(stats.varies.sum()))
         self.scaling = stats.coarse_scaling()
-        self._preparation = Preparation(self.scaling, classes, plan.dtype, settings.alpha > 0)
+        self._preparation = Preparation(self.scaling, classes, plan.dtype, settings.alpha != 0)
 
         step_work = evaluation_work(plan.climbed_rows, depth, plan.n_neighbors)
         step_work += 4.0 * plan.climbed_rows * view.width * depth

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distmv._data.survey import Survey
 from distmv._methods.projections import Projection
-from distmv._numerics.arrays import Array, Rows
+from distmv._numerics.arrays import Array
 from distmv._numerics.paired import mean_correlations, score_norms
 
 DEFAULT_C = 0.1
@@ -90,7 +91,7 @@ class Problem(ABC):
     """All that a fit draws from the data, and so all that does not depend on `c`."""
 
     names: list[str]
-    samples: list[Rows]  # the same seeded sample of training rows from each view
+    samples: list[Survey | None]  # the same training rows of each view; None for a Gram matrix
 
     @abstractmethod
     def whiten(self, c: Sequence[float | None]) -> WhitenedViews: ...

@@ -11,8 +11,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from distmv._blocks.runner import map_rows, reduce_rows
+from distmv._blocks.sources import Source
 from distmv._data.views import View, require_finite
-from distmv._numerics.arrays import Array, Rows, float_type, tiles
+from distmv._numerics.arrays import Array, Rows, float_type, spans, tiles
 from distmv._numerics.blas import matmul
 from distmv._numerics.columns import Scaling
 from distmv._numerics.kernels import Kernel, KernelAgainst
@@ -21,10 +22,19 @@ from distmv._numerics.paired import PairedStats
 # float32 rounds each kernel value by about 1e-7, which weights of this length keep below 1e-4.
 _LONGEST_FLOAT32_WEIGHTS = 1e3
 _KERNEL_TILE_BYTES = 2 * 2**20
+_REFERENCE_TILE_ROWS = 2048
 
 
 class Projection(ABC):
     weights: Any  # (n_inputs, n_outputs)
+
+    @abstractmethod
+    def apply(self, view: View) -> Any:
+        """The outputs for a whole view: lazy if it is."""
+
+
+class BlockProjection(Projection):
+    """A projection that is small enough to send to every block."""
 
     @property
     @abstractmethod
@@ -35,7 +45,6 @@ class Projection(ABC):
         """The outputs for finite rows, in `float_type(rows.dtype)`."""
 
     def apply(self, view: View) -> Any:
-        """The outputs for a whole view: lazy if it is."""
         return map_rows(
             _project_block,
             [view.source],
@@ -46,28 +55,23 @@ class Projection(ABC):
         )
 
 
-def _project_block(state: tuple[Projection, str], blocks: list[Rows], rows: slice) -> Array:
+def _project_block(state: tuple[BlockProjection, str], blocks: list[Rows], rows: slice) -> Array:
     projection, name = state
     require_finite(blocks[0], name, rows.start)
     return projection(blocks[0])
 
 
-def paired_stats(projections: Sequence[Projection], views: Sequence[View]) -> PairedStats:
-    """Project and correlate in one pass, without keeping the scores."""
-    state = [(projection, view.name) for projection, view in zip(projections, views, strict=True)]
-    work = sum(projection.row_work for projection in projections)
-    return reduce_rows(_paired_block, add, [view.source for view in views], state, row_work=work)
+def paired_stats(scores: Sequence[Source]) -> PairedStats:
+    """The means and products of the views' scores, in one pass."""
+    return reduce_rows(_paired_block, add, scores)
 
 
-def _paired_block(
-    state: list[tuple[Projection, str]], blocks: list[Rows], rows: slice
-) -> PairedStats:
-    pairs = zip(state, blocks, strict=True)
-    return PairedStats.of([_project_block(own, [block], rows) for own, block in pairs])
+def _paired_block(_: None, blocks: list[Rows], rows: slice) -> PairedStats:
+    return PairedStats.of(blocks)
 
 
 @dataclass
-class LinearProjection(Projection):
+class LinearProjection(BlockProjection):
     """`scaling(x) @ weights - offset`."""
 
     scaling: Scaling
@@ -90,7 +94,7 @@ class LinearProjection(Projection):
 
 
 @dataclass
-class KernelProjection(Projection):
+class KernelProjection(BlockProjection):
     """`k(x, reference) @ weights - offset`."""
 
     kernel: Kernel
@@ -104,30 +108,37 @@ class KernelProjection(Projection):
         return len(self.weights) * (self.kernel.pair_work(self.reference) + 2 * len(self.offset))
 
     @cached_property
-    def _prepared(self) -> dict[Any, tuple[KernelAgainst, Array]]:
+    def _prepared(self) -> dict[Any, list[tuple[KernelAgainst, Array]]]:
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_prepared"}
 
-    def _prepare(self, result_type: Any) -> tuple[KernelAgainst, Array]:
+    def _prepare(self, result_type: Any) -> list[tuple[KernelAgainst, Array]]:
         if result_type not in self._prepared:
             short = np.linalg.norm(self.weights, axis=0).max() < _LONGEST_FLOAT32_WEIGHTS
             dtype = result_type if self.float32_kernel and short else np.float64
-            against = self.kernel.against(self.reference, dtype)
-            self._prepared[result_type] = against, self.weights.astype(dtype, copy=False)
+            self._prepared[result_type] = [
+                (self.kernel.against(self.reference[part], dtype), self.weights[part].astype(dtype))
+                for part in spans(len(self.weights), _REFERENCE_TILE_ROWS)
+            ]
         return self._prepared[result_type]
 
-    def __call__(self, rows: Rows) -> Array:
-        scores = np.empty((rows.shape[0], len(self.offset)), float_type(rows.dtype))
-        against, weights = self._prepare(scores.dtype)
-        row_bytes = weights.itemsize * len(weights)
-        for tile in tiles(len(scores), row_bytes, max(_KERNEL_TILE_BYTES, 512 * row_bytes)):
-            scores[tile] = matmul(against(rows[tile]).T, weights) - self.offset
+    def __call__(self, rows: Rows, dtype: Any = None) -> Array:
+        scores = np.empty((rows.shape[0], len(self.offset)), dtype or float_type(rows.dtype))
+        parts = self._prepare(scores.dtype)
+        first = parts[0][1]
+        for tile in spans(len(scores), max(_KERNEL_TILE_BYTES // first[:, 0].nbytes, 512)):
+            total = np.zeros(scores[tile].shape, first.dtype)
+            for against, weights in parts:
+                matmul(against(rows[tile]).T, weights, total, add=True)
+            scores[tile] = total - self.offset
         return scores
 
 
-def kernel_projection(kernel: Kernel, reference: Rows, weights: Array, offset: Array) -> Projection:
+def kernel_projection(
+    kernel: Kernel, reference: Rows, weights: Array, offset: Array
+) -> BlockProjection:
     """The map with these coefficients on `reference`. A linear kernel needs only the columns."""
     if kernel.name != "linear":
         return KernelProjection(kernel, reference, weights, offset, kernel.suits_float32(reference))

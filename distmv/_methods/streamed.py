@@ -1,13 +1,15 @@
 """The streamed solver: one pass for the moments of the features, then small matrices."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import Source, plan_blocks
-from distmv._methods.features import Lift
+from distmv._data.survey import Survey
+from distmv._methods.features import Features, Lift
 from distmv._methods.problem import Problem, Ridge, Solution, WhitenedViews
 from distmv._methods.projections import Projection
 from distmv._numerics.arrays import Array, Rows
@@ -16,23 +18,24 @@ from distmv._numerics.linalg import rank_up_to, scale_free_cholesky
 from distmv._numerics.moments import Moments, add_sums, moment_sums
 
 
-def moment_work(maps: Sequence[Any]) -> float:
+def moment_work(maps: Sequence[Features]) -> float:
     """Operations for one row of the pass."""
     return float(sum(m.row_work for m in maps) + sum(m.size for m in maps) ** 2)
 
 
-def moment_blocks(maps: Sequence[Any], sources: Sequence[Source]) -> list[slice]:
+def moment_blocks(maps: Sequence[Features], sources: Sequence[Source]) -> list[slice]:
     # A block's sums take as long to store and merge as a thousand rows take to compute.
     return plan_blocks(sources, moment_work(maps), least_rows=4 * sum(m.size for m in maps) + 2048)
 
 
-def stream_moments(maps: Sequence[Any], sources: Sequence[Source]) -> Moments:
+def stream_moments(lifts: Sequence[Lift]) -> Moments:
+    maps, sources = [lift.features for lift in lifts], [lift.source for lift in lifts]
     plan = moment_blocks(maps, sources)
     sums = reduce_rows(_block_sums, add_sums, sources, maps, row_work=moment_work(maps), plan=plan)
     return Moments.from_sums(sums, [m.size for m in maps])
 
 
-def _block_sums(maps: Sequence[Any], blocks: list[Rows], rows: slice) -> Array:
+def _block_sums(maps: Sequence[Features], blocks: list[Rows], rows: slice) -> Array:
     return moment_sums(maps, blocks)
 
 
@@ -51,8 +54,8 @@ class WhitenedMoments(WhitenedViews):
 
     is_euclidean = True
 
-    def __init__(self, moments: Moments, blocks: Sequence[Array]) -> None:
-        self.moments = moments
+    def __init__(self, lifts: Sequence[Lift], moments: Moments, blocks: Sequence[Array]) -> None:
+        self.lifts, self.moments = lifts, moments
         self.kept, self.factors = zip(*map(scale_free_cholesky, blocks), strict=True)
         self.sizes = [len(kept) for kept in self.kept]
         self._couplings: dict[tuple[int, int], Array] = {}
@@ -77,6 +80,10 @@ class WhitenedMoments(WhitenedViews):
     def rank_up_to(self, view: int, limit: int) -> int:
         return rank_up_to(self.moments.products[view][view], limit)
 
+    def whitened(self, view: int, features: Array) -> Array:
+        """Centred features, one vector to a column, in these coordinates."""
+        return triangular_solve(self.factors[view], features[self.kept[view]].astype(np.float64))
+
     def feature_weights(self, view: int, coordinates: Array) -> Array:
         weights = np.zeros((len(self.moments.means[view]), coordinates.shape[1]))
         solved = triangular_solve(self.factors[view], coordinates.copy(), transpose=True)
@@ -90,19 +97,24 @@ class WhitenedMoments(WhitenedViews):
         return Solution.normalised(weights, products, skews, self.moments.count)
 
 
+@dataclass
 class StreamedProblem(Problem):
-    def __init__(
-        self, lifts: Sequence[Lift], moments: Moments, names: list[str], samples: list[Rows]
-    ) -> None:
-        self.lifts, self.moments, self.names, self.samples = lifts, moments, names, samples
+    lifts: Sequence[Lift]
+    moments: Moments
+    names: list[str]
+    samples: list[Survey | None]
+
+    @classmethod
+    def of(cls, lifts: Sequence[Lift], names: list[str], samples: list[Survey | None]) -> Self:
+        return cls(lifts, stream_moments(lifts), names, samples)
 
     def _variance(self, view: int) -> float:
         return float(self.moments.products[view][view].trace() / self.moments.count)
 
     def residuals(self) -> Array:
         """The share of each centred kernel's trace that the features leave out."""
-        left_out = np.array([lift.left_out() for lift in self.lifts])
-        kept = np.array([self._variance(view) for view in range(len(left_out))])
+        kept = np.array([self._variance(view) for view in range(len(self.lifts))])
+        left_out = np.array([lift.left_out(v) for lift, v in zip(self.lifts, kept, strict=True)])
         return np.asarray(left_out / (left_out + kept))
 
     def whiten(self, c: Sequence[float | None]) -> WhitenedViews:
@@ -112,7 +124,7 @@ class StreamedProblem(Problem):
             block = ridge.variance * self.moments.products[view][view].T
             np.fill_diagonal(block, block.diagonal() + ridge.penalty)
             blocks.append(block)
-        return WhitenedMoments(self.moments, blocks)
+        return WhitenedMoments(self.lifts, self.moments, blocks)
 
     def projections(self, solution: Solution) -> list[Projection]:
         parts = zip(self.lifts, solution.weights, self.moments.means, strict=True)

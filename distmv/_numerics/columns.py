@@ -64,6 +64,12 @@ class ColumnStats:
         return Scaling(shift, 1 / (np.round(mantissa * 2**20) * grid))
 
 
+def robust_origin(rows: Rows) -> Array:
+    """A point among the rows that no outlier can move, for kernels that allow any origin."""
+    some = dense(rows[:: 1 + rows.shape[0] // 32])
+    return np.asarray(np.sort(some, axis=0)[len(some) // 2], np.float64)
+
+
 @dataclass(frozen=True)
 class Scaling:
     """The map `(x - shift) * factor`, column by column."""

@@ -53,10 +53,7 @@ class Kernel:
 
     def suits_float32(self, reference: Rows) -> bool:
         """Whether float32 gives values near 1e-6 of the truth, around these rows."""
-        if self.name != "rbf":
-            return self.name in DECAYING_KERNELS
-        # Distances come from x·y less the norms, so large norms cancel badly.
-        return bool(_ProductKernel(self, reference, np.float32).norms.max() < 100)
+        return self.name in DECAYING_KERNELS and self.against(reference, np.float32).is_accurate
 
     def against(self, reference: Rows, dtype: Any = np.float64) -> "KernelAgainst":
         """Prepare k(reference, ·). A precomputed kernel's reference is column numbers."""
@@ -105,6 +102,8 @@ class Kernel:
 
 class KernelAgainst:
     """k(reference, ·), with the work that depends on the reference alone done once."""
+
+    is_accurate = True  # in its precision
 
     def __init__(self, kernel: Kernel, reference: Rows, dtype: Any) -> None:
         self.kernel, self.reference, self.dtype = kernel, reference, np.dtype(dtype)
@@ -187,6 +186,8 @@ class _ProductKernel(KernelAgainst):
             filled = np.bincount(reference.indices, minlength=reference.shape[1])
             self._filled = 2 * filled > reference.shape[0]
         self._scaled, self.norms, self._offsets = self._prepare(reference)
+        if kernel.name == "rbf" and self.dtype == np.float32:  # large norms cancel badly
+            self.is_accurate = bool(self.norms.max() < 100)
 
     def _prepare(self, rows: Rows) -> tuple[Rows, Array, Array]:
         """Scaled rows, their squared norms, and what a shift takes from sparse rows' products."""

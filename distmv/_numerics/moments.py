@@ -33,6 +33,13 @@ def moment_precision(maps: Sequence[FeatureMap]) -> np.dtype[Any]:
     return np.result_type(*[feature_map.precision for feature_map in maps])
 
 
+def feature_tile(feature_map: FeatureMap, rows: Rows) -> Array:
+    """The features of these rows, one to a column."""
+    features = np.empty((feature_map.size, rows.shape[0]), feature_map.precision)
+    feature_map.write(rows, features)
+    return features
+
+
 def moment_sums(maps: Sequence[FeatureMap], views: Sequence[Rows]) -> Array:
     """Σ f fᵀ over the rows, as a packed triangle, for f = (φ₁, ..., φₘ, ‖φ₁‖², ..., ‖φₘ‖², 1)."""
     parts = slices_of([feature_map.size for feature_map in maps])

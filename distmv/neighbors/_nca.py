@@ -19,7 +19,6 @@ from distmv._numerics.notices import warn
 from distmv._parameters import choice, flag, integer, matrix, number, seed_of, unless
 from distmv.neighbors._objective import OBJECTIVES
 
-AUTO_ALPHA = 1.0
 _INITS = ("auto", "pca", "lda", "identity", "random")
 # A last step that gains more than this for each row means that max_iter cut the fit short.
 _UNFINISHED_GAIN = 2e-3
@@ -61,7 +60,8 @@ class NeighborhoodComponentsAnalysis(
     n_neighbors : int or "auto"
     alpha : float or "auto"
         The penalty on the squared norm of the map, taken on scaled columns so that it has no
-        units. 0 gives the textbook method, in which a row's exact copies count as neighbours.
+        units. "auto" is 0.15 for each column that varies. 0 gives the textbook method, in which a
+        row's exact copies count as neighbours.
 
     Attributes
     ----------
@@ -175,7 +175,7 @@ class NeighborhoodComponentsAnalysis(
             optimizer=choice("optimizer", self.optimizer, ("lbfgs", "cg")),
             max_iter=integer("max_iter", self.max_iter),
             tol=number("tol", self.tol, 0),
-            alpha=AUTO_ALPHA if alpha is None else alpha,
+            alpha=alpha,
             n_neighbors=plan.n_neighbors,
             seed=seed_of(self.random_state),
         )

@@ -1,5 +1,7 @@
 """Nonlinear CCA of two or more views."""
 
 from distmv.nonparametric._kcca import KCCA
+from distmv.nonparametric._kgcca import KGCCA
+from distmv.nonparametric._ktcca import KTCCA
 
-__all__ = ["KCCA"]
+__all__ = ["KCCA", "KGCCA", "KTCCA"]

@@ -6,9 +6,10 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from distmv._data.views import View, as_views, require_columns
+from distmv._data.views import View, as_view, as_views, require_columns
 from distmv._methods.problem import Problem, Solution
 from distmv._methods.projections import Projection, paired_stats
+from distmv._methods.regression import Regression
 from distmv._numerics.paired import mean_correlations
 from distmv._parameters import integer
 
@@ -40,6 +41,7 @@ class MultiViewEstimator(BaseEstimator):  # type: ignore[misc]
     def _keep(self, views: list[View], problem: Problem, solution: Solution) -> None:
         self.projections_ = problem.projections(solution)
         self.correlations_ = solution.correlations
+        self.regression_ = Regression.of(problem.samples, problem.sample_scores(solution))
         self.n_columns_ = [view.width for view in views]
         self.column_names_ = [view.columns for view in views]
 
@@ -76,6 +78,9 @@ class MultiViewEstimator(BaseEstimator):  # type: ignore[misc]
         list of arrays of shape (n_rows, latent_dimensions), or None for an absent view
             NumPy for in-memory input; a lazy Dask array for Dask or Zarr input.
         """
+        return self._scores(views)
+
+    def _scores(self, views: Sequence[Any]) -> list[Any]:
         pairs = zip(self._new_views(views), self.projections_, strict=True)
         return [None if view is None else projection.apply(view) for view, projection in pairs]
 
@@ -84,12 +89,33 @@ class MultiViewEstimator(BaseEstimator):  # type: ignore[misc]
 
     def score(self, views: Sequence[Any], y: None = None) -> float:
         """The mean over components of the mean correlation between the views that are present."""
-        pairs = zip(self._new_views(views), self.projections_, strict=True)
-        present = [(view, projection) for view, projection in pairs if view is not None]
-        if len(present) < 2 or present[0][0].n_rows < 2:
+        scores = [own for own in self._scores(views) if own is not None]
+        if len(scores) < 2 or len(scores[0]) < 2:
             raise ValueError("A correlation needs at least two views and two rows.")
-        given, projections = zip(*present, strict=True)
-        return float(mean_correlations(paired_stats(projections, given).products).mean())
+        return float(mean_correlations(paired_stats(scores).products).mean())
+
+    def predict(self, views: Sequence[Any]) -> list[Any]:
+        """Every view in its own units, by least squares from the mean scores of those given.
+
+        `views` is as for `transform`. The results are lazy if any view is.
+        """
+        regression = self._regression()
+        scores = {i: own for i, own in enumerate(self._scores(views)) if own is not None}
+        mean = as_view(sum(scores.values()) / len(scores), "the scores")
+        return [regression.onto(view, list(scores)).apply(mean) for view in range(len(views))]
+
+    def inverse_transform(self, scores: Sequence[Any]) -> list[Any]:
+        """Each view in its own units, by least squares from its own scores. None gives None."""
+        regression, given = self._regression(), self._given_views(scores)
+        for own in filter(None, given):
+            require_columns(own, len(self.correlations_), None, "a score array")
+        return [own and regression.onto(i, [i]).apply(own) for i, own in enumerate(given)]
+
+    def _regression(self) -> Regression:
+        self._require_fitted()
+        if self.regression_ is None:
+            raise ValueError("A precomputed kernel has no columns to predict or reconstruct.")
+        return self.regression_
 
     @property
     def weights(self) -> list[Any]:

@@ -32,10 +32,10 @@ class KCCA(KernelModel):
         Keyword arguments of a callable kernel.
     center, scale : bool
         Subtract column means (never for chi-squared kernels); divide by column deviations.
-    solver : {"auto", "exact", "nystroem"}
+    solver : {"auto", "exact", "nystroem", "randomized"}
         "auto" is exact for linear kernels, and for others while that takes seconds.
     rank : int or "auto"
-        The number of landmarks.
+        The number of landmarks, or of columns in the sketch.
     landmarks : array of shape (n_landmarks,) or None
         Row numbers to use in place of a random sample.
     random_state : int, RandomState or None

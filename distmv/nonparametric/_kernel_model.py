@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from distmv._data.views import View
-from distmv._methods.features import LandmarkLift
 from distmv._methods.kernel_choice import KernelSettings
 from distmv._methods.kernel_fit import FitSettings, build_problem, sample_kernels
 from distmv._methods.problem import Criterion
@@ -17,7 +16,7 @@ from distmv._parameters import choice, flag, integer, number, per_view, positive
 from distmv.nonparametric._base import MultiViewEstimator
 
 KernelChoice = str | Callable[..., Any]
-SOLVERS = ("auto", "exact", "nystroem")
+SOLVERS = ("auto", "exact", "nystroem", "randomized")
 
 
 class KernelModel(MultiViewEstimator):
@@ -98,9 +97,11 @@ class KernelModel(MultiViewEstimator):
         self.landmarks_: list[Array | None] = [None] * len(views)
         if isinstance(problem, StreamedProblem):
             self.kernel_residual_ = problem.residuals()
-            self.landmarks_ = [
-                lift.numbers if isinstance(lift, LandmarkLift) else None for lift in problem.lifts
-            ]
+            self.landmarks_ = [lift.numbers for lift in problem.lifts]
+        self._keep_report(criterion)
+
+    def _keep_report(self, criterion: Criterion) -> None:
+        """An iterative criterion says here how it went."""
 
 
 def _kernel(name: str, value: Any) -> KernelChoice:

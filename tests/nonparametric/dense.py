@@ -40,3 +40,43 @@ def kcca(kernels, c, count):
     parts = np.split(vectors, np.cumsum([len(w) for w, _ in spectra])[:-1])
     duals = [(u / np.sqrt(w)) @ x for (w, u), x in zip(spectra, parts, strict=True)]
     return scores_of(kernels, duals)
+
+
+def smoothers(kernels, c):
+    """K B⁻¹ K and B⁻¹ K for each view."""
+    return [
+        ((u * w / (c + (1 - c) * w)) @ u.T, (u / (c + (1 - c) * w)) @ u.T)
+        for w, u in ranges(kernels)
+    ]
+
+
+def kgcca(kernels, c, count, view_weights):
+    pairs = smoothers(kernels, c)
+    q = sum(mu * smoother for mu, (smoother, _) in zip(view_weights, pairs, strict=True))
+    shared = np.linalg.eigh(q)[1][:, ::-1][:, :count]
+    return scores_of(kernels, [inverse @ shared for _, inverse in pairs])
+
+
+def ktcca(kernels, c, count, starts=8):
+    """The best of some random starts of ALS on the whole three-way tensor: fit, and scores."""
+    spectra = ranges(kernels)
+    whitened = [u * np.sqrt(w / (c + (1 - c) * w)) for w, u in spectra]
+    tensor = np.einsum("ni,nj,nk->ijk", *whitened)
+    rng, results = np.random.default_rng(0), []
+    for _ in range(starts):
+        factors = [rng.normal(size=(size, count)) for size in tensor.shape]
+        for step in range(900):
+            mode = step % 3
+            a, b = factors[:mode] + factors[mode + 1 :]
+            design = scipy.linalg.khatri_rao(a, b)
+            unfolded = np.moveaxis(tensor, mode, 0).reshape(len(factors[mode]), -1)
+            factors[mode] = np.linalg.lstsq(design, unfolded.T)[0].T
+        error = tensor - np.einsum("ir,jr,kr->ijk", *factors)
+        results.append(((tensor**2).sum() - (error**2).sum(), factors))
+    fit, factors = max(results, key=lambda result: result[0])
+    order = np.argsort(-np.prod([np.linalg.norm(f, axis=0) for f in factors], axis=0))
+    duals = [
+        (u / np.sqrt(w * (c + (1 - c) * w))) @ factor[:, order]
+        for (w, u), factor in zip(spectra, factors, strict=True)
+    ]
+    return fit, scores_of(kernels, duals)

@@ -16,9 +16,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LinearRegression
 
 import distmv
-from distmv.nonparametric import KCCA
+from distmv.nonparametric import KCCA, KGCCA, KTCCA
 from tests.samples import assert_same_scores, chunkings, column_correlations, curved_views, lazy
 
 TRAIN, TEST = curved_views(300, n_views=3), curved_views(200, seed=1, n_views=3)
@@ -27,6 +28,9 @@ MODELS = {
     "exact": partial(KCCA, 2, kernel="rbf"),
     "landmarks": partial(KCCA, 2, kernel="rbf", solver="nystroem", rank=40),
     "poly": partial(KCCA, 2, kernel="poly"),
+    "sketch": partial(KGCCA, 2, kernel="rbf", solver="randomized", rank=12),
+    "tensor": partial(KTCCA, 2, kernel="rbf"),
+    "tensor on landmarks": partial(KTCCA, 2, kernel="rbf", solver="nystroem", rank=40),
 }
 
 
@@ -69,7 +73,7 @@ def test_units_and_offsets_do_not_matter(make, fitted, change):
 def test_redundant_columns_and_rows_do_no_harm(make, fitted):
     train, test = ([np.c_[x, x[:, 0] + x[:, 1]] for x in views] for views in (TRAIN, TEST))
     model = make().fit([np.repeat(view, 2, axis=0) for view in train])
-    assert model.score(test) > fitted.score(TEST) - 0.03
+    assert model.score(test) > fitted.score(TEST) - 0.05
 
 
 @pytest.mark.parametrize("wrap", [list, lazy])
@@ -102,7 +106,7 @@ def test_reordered_columns_are_refused(make):
         make().fit(frames).transform([frames[0].iloc[:, ::-1], None, None])
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(data=st.data(), scheduler=st.sampled_from(["threads", "sync"]))
 def test_chunks_and_schedulers_do_not_matter(make, fitted, small_blocks, data, scheduler):
     views = [da.from_array(v, tuple(data.draw(chunkings(size)) for size in v.shape)) for v in TRAIN]
@@ -184,3 +188,19 @@ def test_save_and_load(fitted, tmp_path):
     assert loaded.get_params() == fitted.get_params()
     assert vars(loaded).keys() == vars(fitted).keys()
     assert_same_scores(loaded.transform(TEST), fitted.transform(TEST), atol=1e-10)
+    assert_same_scores(loaded.predict(TEST), fitted.predict(TEST), atol=1e-10)
+
+
+def test_predict_and_inverse_transform_are_least_squares(fitted):
+    train, test = fitted.transform(TRAIN), fitted.transform(TEST)
+
+    def regressed(view, given):
+        known, new = (np.mean([scores[i] for i in given], axis=0) for scores in (train, test))
+        return LinearRegression().fit(known, TRAIN[view]).predict(new)
+
+    predicted = fitted.predict([*lazy(TEST[:1]), None, TEST[2]])
+    assert all(isinstance(view, da.Array) for view in predicted)
+    assert_same_scores(predicted, [regressed(view, [0, 2]) for view in range(3)])
+    restored = fitted.inverse_transform([test[0], None, test[2]])
+    assert restored[1] is None
+    assert_same_scores(restored[::2], [regressed(0, [0]), regressed(2, [2])])

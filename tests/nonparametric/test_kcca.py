@@ -20,7 +20,7 @@ KERNELS = {
 }
 
 
-@pytest.mark.parametrize("solver", ["exact", "nystroem"])
+@pytest.mark.parametrize("solver", ["exact", "nystroem", "randomized"])
 @pytest.mark.parametrize("n_views", [2, 3])
 @pytest.mark.parametrize("name", KERNELS)
 def test_equals_the_dense_formula(name, n_views, solver):
@@ -32,7 +32,7 @@ def test_equals_the_dense_formula(name, n_views, solver):
     assert_same_scores(model.transform(test), dense.kcca(kernels, 0.2, 2), up_to_sign=True)
 
 
-@pytest.mark.parametrize("solver", ["exact", "nystroem"])
+@pytest.mark.parametrize("solver", ["exact", "nystroem", "randomized"])
 @pytest.mark.parametrize("c", [0, 1e-12, 1e-3, 1, [1, 0.01]])
 def test_every_regularisation(c, solver):
     kernels = dense.centred_kernels(TRAIN[:2], TEST[:2], "poly", gamma=0.3, degree=2)
@@ -40,7 +40,7 @@ def test_every_regularisation(c, solver):
     assert_same_scores(model.transform(TEST[:2]), dense.kcca(kernels, c, 3), up_to_sign=True)
 
 
-@pytest.mark.parametrize("solver", ["exact", "nystroem"])
+@pytest.mark.parametrize("solver", ["exact", "nystroem", "randomized"])
 def test_parameters_by_view(solver):
     kernels = [
         *dense.centred_kernels(TRAIN[:1], TEST[:1], "rbf", gamma=0.2),

@@ -1,0 +1,54 @@
+"""Least squares from scores back to the columns of the views."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from distmv._data.survey import Survey
+from distmv._methods.projections import LinearProjection
+from distmv._numerics.arrays import Array, tiles
+from distmv._numerics.blas import matmul
+from distmv._numerics.columns import Scaling
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Products over a sample of rows, from which the fit for any set of views follows."""
+
+    score_products: Array  # (n_views, n_components, n_views, n_components)
+    column_products: list[Array]  # for each view, (n_views, n_components, n_columns)
+    means: list[Array]  # over all rows, over which the scores have mean 0
+
+    @classmethod
+    def of(cls, samples: Sequence[Survey | None], scores: list[Array]) -> "Regression | None":
+        """None if any view has no columns."""
+        surveys = [survey for survey in samples if survey is not None]
+        if len(surveys) < len(samples):
+            return None
+        centred, shape = np.hstack(scores, dtype=np.float64), (len(scores), scores[0].shape[1])
+        centred -= centred.mean(axis=0)
+        return cls(
+            matmul(centred.T, centred).reshape(*shape, *shape),
+            [_column_products(centred, survey).reshape(*shape, -1) for survey in surveys],
+            [survey.stats.mean for survey in surveys],
+        )
+
+    def onto(self, view: int, given: list[int]) -> LinearProjection:
+        """The map from the mean of the `given` views' scores to the columns of `view`."""
+        gram = self.score_products[given][:, :, given].mean(axis=(0, 2))
+        inverse = np.linalg.pinv(gram, rcond=1e-12, hermitian=True)
+        weights = matmul(inverse, self.column_products[view][given].mean(axis=0))
+        identity = Scaling(np.zeros(len(gram)), np.ones(len(gram)))
+        return LinearProjection(identity, weights, -self.means[view])
+
+
+def _column_products(centred: Array, survey: Survey) -> Array:
+    rows, mean = survey.sample, survey.stats.mean
+    if sp.issparse(rows):
+        return np.asarray((rows.T @ centred).T)
+    products = np.zeros((centred.shape[1], len(mean)))
+    for tile in tiles(len(rows), 8 * len(mean)):
+        matmul(centred[tile].T, rows[tile] - mean, products, add=True)
+    return products

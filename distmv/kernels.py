@@ -1,0 +1,101 @@
+"""Kernel matrices of any size."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from distmv._blocks import sources
+from distmv._blocks.graph import Graph
+from distmv._data.views import View, as_view, require_columns, require_finite
+from distmv._numerics.arrays import Array, Rows, float_type, spans
+from distmv._numerics.columns import Scaling, robust_origin
+from distmv._numerics.kernels import DECAYING_KERNELS, GAMMA_KERNELS, KERNEL_NAMES, Kernel
+from distmv._parameters import choice, number, positive, unless
+
+__all__ = ["pairwise_kernels"]
+
+
+def pairwise_kernels(
+    X: Any, Y: Any = None, metric: str | Callable[..., Any] = "linear", **params: Any
+) -> da.Array:
+    """The kernel between the rows of `X` and those of `Y`, as a lazy array in square tiles.
+
+    Parameters
+    ----------
+    X : array of shape (n_x, n_columns)
+    Y : array of shape (n_y, n_columns), or None for `X`
+    metric : a kernel name of scikit-learn's, or `k(X, Y, **params)` on whole blocks of rows
+    **params
+        `gamma`, `degree` and `coef0` have scikit-learn's defaults.
+
+    Returns
+    -------
+    Dask array of shape (n_x, n_y), float32 if both inputs are
+    """
+    left = as_view(X, "X")
+    if metric == "precomputed":
+        return sources.as_dask(left.source)
+    right = left if Y is None else as_view(Y, "Y")
+    require_columns(right, left.width, left.columns, "X")
+    dtype = np.result_type(*[float_type(view.source.dtype) for view in (left, right)])
+    graph = Graph()
+    kernel = graph.value(_kernel(metric, params, left.width))
+    rows = _tile_edges(graph, left)
+    columns = rows if Y is None else _tile_edges(graph, right)
+    parts = [
+        [graph.task(_tile, kernel, x, y, then=(dtype, x is y)) for y in columns[1]] for x in rows[1]
+    ]
+    return graph.array(parts, (rows[0], columns[0]), dtype)
+
+
+def _kernel(metric: Any, params: dict[str, Any], width: int) -> Kernel:
+    unscaled = Scaling(np.zeros(width), np.ones(width))
+    if callable(metric):
+        return Kernel("callable", unscaled, "X or Y", function=metric, params=params)
+    name = choice("metric", metric, KERNEL_NAMES)
+    taken = {"gamma": name in GAMMA_KERNELS, "degree": name.startswith("poly")}
+    taken["coef0"] = taken["degree"] or name == "sigmoid"
+    if unknown := [key for key in params if not taken.get(key)]:
+        raise ValueError(f"The {name!r} kernel has no parameter {unknown[0]!r}.")
+    gamma = unless(None, positive)("gamma", params.get("gamma"))
+    return Kernel(
+        name,
+        unscaled,
+        "X or Y",
+        gamma or (1 / width if taken["gamma"] and name != "chi2" else 1),
+        positive("degree", params.get("degree", 3)),
+        number("coef0", params.get("coef0", 1)),
+    )
+
+
+def _tile_edges(graph: Graph, view: View) -> tuple[tuple[int, ...], list[Any]]:
+    fitting = sources.BLOCK_BYTES / sources.row_bytes(view.source)
+    side = max(int(min(math.sqrt(sources.BLOCK_BYTES / 8), fitting)), 1)
+    plan = list(spans(view.n_rows, side)) or [slice(0, 0)]
+    blocks = zip(graph.blocks([view.source], plan), plan, strict=True)
+    return sources.heights(plan), [graph.task(_finite, b, then=(view.name, r)) for b, r in blocks]
+
+
+def _finite(blocks: list[Rows], name: str, rows: slice) -> Rows:
+    require_finite(blocks[0], name, rows.start)
+    return blocks[0]
+
+
+def _tile(kernel: Kernel, left: Rows, right: Rows, dtype: Any, on_diagonal: bool) -> Array:
+    if 0 in (shape := (left.shape[0], right.shape[0])):
+        return np.empty(shape, dtype)
+    if kernel.name == "callable":  # it is called as k(rows, reference)
+        return kernel.against(right, dtype)(left).T
+    if kernel.name in ("rbf", "laplacian"):
+        kernel = replace(kernel, scaling=Scaling(robust_origin(left), kernel.scaling.factor))
+    against = kernel.against(left, dtype)
+    if not against.is_accurate:
+        against = kernel.against(left, np.float64)
+    values = against(right).astype(dtype, copy=False)
+    if on_diagonal and kernel.name in DECAYING_KERNELS:
+        np.fill_diagonal(values, 1)
+    return values

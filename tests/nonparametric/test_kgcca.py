@@ -1,0 +1,25 @@
+import pytest
+
+from distmv.nonparametric import KGCCA
+from tests.nonparametric import dense
+from tests.samples import assert_same_scores, curved_views
+
+TRAIN, TEST = curved_views(150, n_views=4), curved_views(40, seed=1, n_views=4)
+
+
+@pytest.mark.parametrize("solver", ["exact", "nystroem", "randomized"])
+@pytest.mark.parametrize("weights", [[1, 1], [1, 1, 1, 1], [3, 0.5, 0]])
+def test_equals_the_dense_formula(solver, weights):
+    train, test = TRAIN[: len(weights)], TEST[: len(weights)]
+    expected = dense.kgcca(dense.centred_kernels(train, test, gamma=0.4), 0.3, 3, weights)
+    model = KGCCA(3, kernel="rbf", gamma=0.4, c=0.3, view_weights=weights, solver=solver).fit(train)
+    assert_same_scores(model.transform(test), expected, up_to_sign=True)
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [([1, -1], "view_weights for view 1"), ([0, 0], "all 0"), ([1], "1 entries but there are 2")],
+)
+def test_bad_view_weights(weights, message):
+    with pytest.raises(ValueError, match=message):
+        KGCCA(view_weights=weights).fit(TRAIN[:2])

@@ -1,0 +1,40 @@
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn import metrics
+
+from distmv.kernels import pairwise_kernels
+
+X, Y = np.random.default_rng(0).random((50, 4)), np.random.default_rng(1).random((30, 4))
+
+
+@pytest.mark.parametrize("metric", sorted(metrics.pairwise.kernel_metrics()))
+@pytest.mark.parametrize("wrap", [np.asarray, sp.csr_array, lambda x: da.from_array(x, (17, 3))])
+def test_equals_scikit_learn(small_blocks, metric, wrap):
+    found = pairwise_kernels(wrap(X), Y, metric)
+    assert found.numblocks == (3, 2)
+    np.testing.assert_allclose(found, metrics.pairwise_kernels(X, Y, metric), atol=1e-12)
+
+
+@pytest.mark.parametrize("gamma", [1, 3000])
+def test_float32_with_an_offset(gamma):
+    narrow = (X + 1e4).astype(np.float32)
+    found = pairwise_kernels(narrow, metric="rbf", gamma=gamma).compute()
+    assert found.dtype == np.float32
+    expected = metrics.pairwise.rbf_kernel(narrow.astype(float) - 1e4, gamma=gamma)
+    np.testing.assert_allclose(found, expected, atol=2e-6)
+
+
+def test_callable_gets_x_first(small_blocks):
+    found = pairwise_kernels(X, Y, lambda x, y, times: times * x[:, :1] - y[:, 0], times=2)
+    np.testing.assert_allclose(found, 2 * X[:, :1] - Y[:, 0])
+
+
+def test_bad_input():
+    with pytest.raises(ValueError, match="'rbf' kernel has no parameter 'degree'"):
+        pairwise_kernels(X, metric="rbf", degree=2)
+    with pytest.raises(ValueError, match="Y has 2 columns, but X has 4"):
+        pairwise_kernels(X, Y[:, :2])
+    with pytest.raises(ValueError, match="Y contains NaN at row 0"):
+        pairwise_kernels(X, Y * np.nan).compute()
