@@ -9,9 +9,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from distmv._blocks.runner import gather_rows
+from distmv._methods.extension import GraphProjection
 from distmv._methods.projections import KernelProjection, LinearProjection
 from distmv._methods.regression import Regression
 from distmv._methods.sketch import SketchProjection
+from distmv._methods.spectra import GraphRule
 from distmv._methods.votes import Voters
 from distmv._numerics.columns import Scaling
 from distmv._numerics.kernels import Kernel
@@ -20,15 +22,18 @@ from distmv._storage.location import Location
 from distmv._storage.records import Decoder, Encoder
 from distmv._storage.views import PathLike
 from distmv.neighbors import NCAClassifier, NeighborhoodComponentsAnalysis
-from distmv.nonparametric import KCCA, KGCCA, KTCCA
+from distmv.nonparametric import KCCA, KGCCA, KTCCA, ManifoldCCA
 
 # These names, and the fields of these classes, are part of the file format.
 _CLASSES: dict[str, type] = {
     "KCCA": KCCA,
     "KGCCA": KGCCA,
     "KTCCA": KTCCA,
+    "ManifoldCCA": ManifoldCCA,
     "NCAClassifier": NCAClassifier,
     "NeighborhoodComponentsAnalysis": NeighborhoodComponentsAnalysis,
+    "graph_projection": GraphProjection,
+    "graph_rule": GraphRule,
     "kernel": Kernel,
     "kernel_projection": KernelProjection,
     "linear_projection": LinearProjection,

@@ -17,7 +17,7 @@ from distmv._numerics.arrays import Array
 from distmv._numerics.blas import matmul
 from distmv._parameters import integer, number, per_view
 
-__all__ = ["load_digit_halves", "make_hidden_classes", "make_shared_signal"]
+__all__ = ["load_digit_halves", "make_hidden_classes", "make_shared_signal", "make_swiss_rolls"]
 
 # Rows are drawn in groups of this many, each from its own random stream.
 _GROUP = 1024
@@ -112,6 +112,32 @@ def _waves(
 ) -> Array:
     angles = (matmul(hidden, frequencies) + phases).astype(np.float32)
     return _with_noise(np.sin(angles), noise, rng)
+
+
+def make_swiss_rolls(
+    n_rows: int, *, noise: float = 0.0, chunk_rows: int | None = None, random_state: int = 0
+) -> tuple[list[da.Array], da.Array]:
+    """Two rolled-up sheets that share the position along the roll, and nothing else.
+
+    Returns
+    -------
+    views : two lazy float32 arrays of shape (n_rows, 3)
+    position : lazy array of shape (n_rows,), in [0, 1)
+    """
+    noise = number("noise", noise, 0)
+    observers = [partial(_roll, 1.5, noise), partial(_roll, -1.25, noise), _hidden_itself]
+    *views, position = _generate(n_rows, random_state, chunk_rows, _position, observers)
+    return views, position
+
+
+def _position(rng: np.random.Generator) -> Array:
+    return rng.random(_GROUP)
+
+
+def _roll(turns: float, noise: float, hidden: Array, rng: np.random.Generator) -> Array:
+    angle, radius = 2 * np.pi * turns * hidden, 5 + 10 * hidden
+    sheet = [radius * np.cos(angle), 20 * rng.random(_GROUP), radius * np.sin(angle)]
+    return _with_noise(np.column_stack(sheet), noise, rng)
 
 
 def make_hidden_classes(

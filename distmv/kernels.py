@@ -11,12 +11,14 @@ import numpy as np
 from distmv._blocks import sources
 from distmv._blocks.graph import Graph
 from distmv._data.views import View, as_view, require_columns, require_finite
+from distmv._methods import geodesics
+from distmv._methods.neighbor_search import neighbor_tasks, point_set, require_enough_rows
 from distmv._numerics.arrays import Array, Rows, float_type, spans
 from distmv._numerics.columns import Scaling, robust_origin
 from distmv._numerics.kernels import DECAYING_KERNELS, GAMMA_KERNELS, KERNEL_NAMES, Kernel
-from distmv._parameters import choice, number, positive, unless
+from distmv._parameters import choice, integer, number, positive, unless
 
-__all__ = ["pairwise_kernels"]
+__all__ = ["geodesic_kernel", "pairwise_kernels"]
 
 
 def pairwise_kernels(
@@ -52,8 +54,44 @@ def pairwise_kernels(
     return graph.array(parts, (rows[0], columns[0]), dtype)
 
 
+def geodesic_kernel(X: Any, n_neighbors: int = 10, *, queries: Any = None) -> da.Array:
+    """Isomap's kernel: minus half the squared length of the shortest path between two rows.
+
+    Use it with `kernel="precomputed"`, which centres it and keeps its positive part.
+
+    Parameters
+    ----------
+    X : array of shape (n_rows, n_columns)
+        The training rows. Paths run along edges from each to its `n_neighbors` nearest.
+    queries : array of shape (n_queries, n_columns), or None for the training rows
+
+    Returns
+    -------
+    Dask array of shape (n_queries, n_rows)
+    """
+    view, count = as_view(X, "X"), integer("n_neighbors", n_neighbors)
+    require_enough_rows(count, view.n_rows - 1)
+    graph = Graph()
+    points = point_set(graph, view)
+    links = graph.task(geodesics.connected_graph, neighbor_tasks(graph, points, count)[1])
+    step = max(min(sources.BLOCK_BYTES // (8 * view.n_rows), 256), 1)
+    if queries is None:
+        plan = list(spans(view.n_rows, step))
+        parts = [graph.task(geodesics.kernel_from_rows, links, then=(rows,)) for rows in plan]
+    else:
+        asking = as_view(queries, "queries")
+        require_columns(asking, view.width, view.columns, "X")
+        blocks = neighbor_tasks(graph, points, count, point_set(graph, asking, outside=True))
+        plan, parts = [], []
+        for rows, found in zip(*blocks, strict=True):
+            for part in spans(rows.stop - rows.start, step):
+                plan.append(part)
+                parts.append(graph.task(geodesics.kernel_from_queries, links, found, then=(part,)))
+    return graph.array([[part] for part in parts], (sources.heights(plan), (view.n_rows,)), float)
+
+
 def _kernel(metric: Any, params: dict[str, Any], width: int) -> Kernel:
-    unscaled = Scaling(np.zeros(width), np.ones(width))
+    unscaled = Scaling.identity(width)
     if callable(metric):
         return Kernel("callable", unscaled, "X or Y", function=metric, params=params)
     name = choice("metric", metric, KERNEL_NAMES)

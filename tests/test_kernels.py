@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from sklearn import metrics
+from sklearn.manifold import Isomap
 
-from distmv.kernels import pairwise_kernels
+from distmv.kernels import geodesic_kernel, pairwise_kernels
 
 X, Y = np.random.default_rng(0).random((50, 4)), np.random.default_rng(1).random((30, 4))
 
@@ -38,3 +39,18 @@ def test_bad_input():
         pairwise_kernels(X, Y[:, :2])
     with pytest.raises(ValueError, match="Y contains NaN at row 0"):
         pairwise_kernels(X, Y * np.nan).compute()
+
+
+def test_geodesic_kernel_is_isomaps(small_blocks):
+    isomap = Isomap(n_neighbors=6).fit(X)
+    expected = -0.5 * isomap.dist_matrix_**2
+    np.testing.assert_allclose(geodesic_kernel(da.from_array(X, 20), 6), expected)
+    np.testing.assert_allclose(geodesic_kernel(X, 6, queries=X), expected)
+    distances, numbers = isomap.nbrs_.kneighbors(Y)
+    paths = (distances[:, :, None] + isomap.dist_matrix_[numbers]).min(axis=1)
+    np.testing.assert_allclose(geodesic_kernel(X, 6, queries=Y), -0.5 * paths**2)
+
+
+def test_geodesics_need_one_piece():
+    with pytest.raises(ValueError, match=r"2 pieces, the largest of \[50, 30\]"):
+        geodesic_kernel(np.vstack([X, Y + 100]), 6).compute()

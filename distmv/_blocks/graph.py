@@ -14,7 +14,14 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 from dask.task_spec import DataNode, List, Task, TaskRef
 
-from distmv._blocks.sources import Reader, Source, fresh_name, heights, plan_blocks
+from distmv._blocks.sources import (
+    Reader,
+    Source,
+    empty_like_chunks,
+    fresh_name,
+    heights,
+    plan_blocks,
+)
 from distmv._blocks.threads import single_threaded_blas
 from distmv._numerics.arrays import Rows, plain_rows, stack_rows
 
@@ -128,7 +135,9 @@ class Graph:
     def _needed_for(self, results: list[Any]) -> dict[Any, Any]:
         return dict(cull(self.nodes, [result.key for result in results])[0])
 
-    def array(self, parts: list[list[Any]], chunks: Any, dtype: Any) -> da.Array:
+    def array(
+        self, parts: list[list[Any]], chunks: Any, dtype: Any, *, sparse: bool = False
+    ) -> da.Array:
         """A lazy array whose chunk (i, j) is the task `parts[i][j]`, which nothing else uses."""
         name = fresh_name("distmv")
         nodes = dict(self.nodes)
@@ -137,7 +146,7 @@ class Graph:
                 key = (name, down, across)[: 1 + len(chunks)]
                 task = nodes.pop(part.key)
                 nodes[key] = Task(key, task.func, *task.args)
-        return da.Array(nodes, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+        return da.Array(nodes, name, chunks, meta=empty_like_chunks(len(chunks), dtype, sparse))
 
 
 class Immediate(Graph):

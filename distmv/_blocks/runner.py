@@ -18,6 +18,7 @@ from distmv._blocks.sources import (
     Source,
     heights,
     is_lazy,
+    is_sparse,
     plan_blocks,
     total_work,
 )
@@ -119,6 +120,27 @@ def gather_rows(sources: Sequence[Source], numbers: Array) -> list[Rows]:
     picked = block_tasks(graph, rows_within, sources, graph.value(wanted), plan)
     parts = graph.compute(graph.task(list, list(picked)))
     return [stack_rows(list(view))[np.argsort(order)] for view in zip(*parts, strict=True)]
+
+
+def take_rows(source: Source, numbers: Array) -> Source:
+    """The rows with these sorted global numbers: a copy if in memory, else lazy."""
+    if not is_lazy(source):
+        return source[numbers]
+    blocks = plan_blocks([source], 0)
+    edges = np.searchsorted(numbers, [*[rows.start for rows in blocks], source.shape[0]]).tolist()
+    graph = Graph()
+    parts = [
+        graph.task(_taken, block, then=(np.packbits(np.bincount(numbers[low:high] - rows.start)),))
+        for block, rows, low, high in zip(
+            graph.blocks([source], blocks), blocks, edges, edges[1:], strict=False
+        )
+    ]
+    chunks = (tuple(np.diff(edges).tolist()), *[(size,) for size in source.shape[1:]])
+    return graph.array([[part] for part in parts], chunks, source.dtype, sparse=is_sparse(source))
+
+
+def _taken(blocks: list[Rows], packed_mask: Array) -> Rows:
+    return blocks[0][np.flatnonzero(np.unpackbits(packed_mask))]
 
 
 def rows_within(numbers: Array, blocks: list[Rows], rows: slice) -> list[Rows]:

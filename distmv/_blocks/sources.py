@@ -45,9 +45,7 @@ class Reader(ABC):
         keys = [(name, number, *[0] * (len(self.shape) - 1)) for number in range(len(blocks))]
         graph = {key: Task(key, self.read, rows) for key, rows in zip(keys, blocks, strict=True)}
         chunks = (heights(blocks), *[(size,) for size in self.shape[1:]])
-        meta: Rows = np.empty((0,) * len(self.shape), self.dtype)
-        if self.entries_per_row is not None:
-            meta = sp.csr_array(meta)
+        meta = empty_like_chunks(len(self.shape), self.dtype, self.entries_per_row is not None)
         array = da.Array(graph, name, chunks, meta=meta)
         array.distmv_reader = (name, self)  # type: ignore[attr-defined]
         return array
@@ -60,6 +58,11 @@ Source: TypeAlias = Any
 def fresh_name(prefix: str) -> str:
     """A key that no cached result can answer."""
     return f"{prefix}-{uuid.uuid4().hex}"
+
+
+def empty_like_chunks(n_dimensions: int, dtype: Any, sparse: bool) -> Rows:
+    empty = np.empty((0,) * n_dimensions, dtype)
+    return sp.csr_array(empty) if sparse else empty
 
 
 def heights(blocks: Sequence[slice]) -> tuple[int, ...]:

@@ -13,8 +13,9 @@ from distmv._blocks.graph import Graph
 from distmv._blocks.runner import rows_within
 from distmv._blocks.sources import Source
 from distmv._data.labels import encode
-from distmv._numerics.arrays import Array, Rows, slices_of, spans, stack_rows, tiles
+from distmv._numerics.arrays import Array, Rows, slices_of, spans, stack_rows
 from distmv._numerics.columns import Scaling
+from distmv._numerics.fingerprints import fingerprints
 
 # More than this is read again for each use, so that memory stays flat.
 _MOST_KEPT_BYTES = 512 * 2**20
@@ -42,23 +43,9 @@ class Preparation:
         else:
             scaled = self.scaling(rows, self.dtype)
         numbers = np.arange(first, first + len(labels))
-        copies = _fingerprints(scaled) if self.without_copies else numbers
+        # A chance collision of 32 bits only drops one pair.
+        copies = fingerprints(rows) >> 32 if self.without_copies else numbers
         return Block(scaled, encode(self.classes, labels), copies.astype(np.int32))
-
-
-def _fingerprints(rows: Rows) -> Array:
-    """A 32-bit multiply-and-shift hash of each row. A chance collision only drops one pair."""
-    odd = np.random.default_rng(0).integers(2**64, size=rows.shape[1], dtype=np.uint64) | 1
-
-    def bits(values: Array) -> Array:
-        return (values.astype(np.float32) + 0).view(np.uint32).astype(np.uint64)  # + 0 clears -0.0
-
-    if sp.issparse(rows):
-        running = np.zeros(rows.nnz + 1, np.uint64)
-        np.cumsum(bits(rows.data) * odd[rows.indices], out=running[1:])
-        return np.asarray(np.diff(running[rows.indptr]) >> 32)
-    parts = [bits(rows[tile]) @ odd for tile in tiles(len(rows), 8 * len(odd), 2**18)]
-    return np.asarray(np.concatenate(parts) >> 32)
 
 
 def _prepare_block(preparation: Preparation, pieces: list[list[Rows]], first: int) -> Block:

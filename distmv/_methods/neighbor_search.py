@@ -11,7 +11,7 @@ import numpy as np
 from distmv._blocks import sources
 from distmv._blocks.graph import Graph
 from distmv._data.views import View, require_finite
-from distmv._numerics.arrays import Rows, spans
+from distmv._numerics.arrays import Array, Rows, dense, spans
 from distmv._numerics.nearest import Nearest, Points, SearchIndex, search_pairs
 
 # A tree wins while the rows are many for the dimension.
@@ -34,20 +34,40 @@ class PointSet:
         return list(spans(self.n_rows, max(math.ceil(self.n_rows / count), 1))) or [slice(0, 0)]
 
 
-def point_set(graph: Graph, view: View, *, outside: bool = False) -> PointSet:
-    """The rows of a view. Rows from `outside` are no copies of those that they are sought in."""
-
+def point_set(
+    graph: Graph, view: View, factor: Array | None = None, *, outside: bool = False
+) -> PointSet:
     def blocks(plan: list[slice]) -> list[Any]:
-        pairs = zip(graph.blocks([view.source], plan), plan, strict=True)
-        return [graph.task(_points, own, then=(rows, view.name, outside)) for own, rows in pairs]
+        shared, pairs = (
+            graph.value(factor),
+            zip(graph.blocks([view.source], plan), plan, strict=True),
+        )
+        return [graph.task(_points, shared, own, then=(r, view.name, outside)) for own, r in pairs]
 
     return PointSet(view.n_rows, view.width, blocks)
 
 
-def _points(blocks: list[Rows], rows: slice, name: str, outside: bool) -> Points:
+def _points(
+    factor: Array | None, blocks: list[Rows], rows: slice, name: str, outside: bool
+) -> Points:
     require_finite(blocks[0], name, rows.start)
+    return scaled_points(blocks[0], rows, factor, outside=outside)
+
+
+def scaled_points(
+    block: Rows, rows: slice, factor: Array | None, *, outside: bool = False
+) -> Points:
+    """A block times `factor`. Rows from `outside` are not among those that they are sought in."""
     numbers = np.arange(rows.start, rows.stop)
-    return Points.of(blocks[0], rows.start, -1 - numbers if outside else numbers)
+    scaled = block if factor is None else dense(block) * factor
+    return Points.of(scaled, rows.start, -1 - numbers if outside else numbers)
+
+
+def require_enough_rows(count: int, available: int) -> None:
+    if count > available:
+        raise ValueError(
+            f"n_neighbors={count}, but there are only {available} rows to choose from."
+        )
 
 
 def uses_tree(n_rows: int, width: int) -> bool:

@@ -36,6 +36,14 @@ class Projection(ABC):
 class BlockProjection(Projection):
     """A projection that is small enough to send to every block."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What a subclass caches as `_prepared` is quicker to compute again than to send."""
+        return {name: value for name, value in vars(self).items() if name != "_prepared"}
+
+    @property
+    def n_outputs(self) -> int:
+        return int(self.weights.shape[1])
+
     @property
     @abstractmethod
     def row_work(self) -> float: ...
@@ -49,7 +57,7 @@ class BlockProjection(Projection):
             _project_block,
             [view.source],
             (self, view.name),
-            row_shape=(self.weights.shape[1],),
+            row_shape=(self.n_outputs,),
             dtype=float_type(view.source.dtype),
             row_work=self.row_work,
         )
@@ -110,9 +118,6 @@ class KernelProjection(BlockProjection):
     @cached_property
     def _prepared(self) -> dict[Any, list[tuple[KernelAgainst, Array]]]:
         return {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_prepared"}
 
     def _prepare(self, result_type: Any) -> list[tuple[KernelAgainst, Array]]:
         if result_type not in self._prepared:

@@ -40,8 +40,7 @@ class Regression:
         gram = self.score_products[given][:, :, given].mean(axis=(0, 2))
         inverse = np.linalg.pinv(gram, rcond=1e-12, hermitian=True)
         weights = matmul(inverse, self.column_products[view][given].mean(axis=0))
-        identity = Scaling(np.zeros(len(gram)), np.ones(len(gram)))
-        return LinearProjection(identity, weights, -self.means[view])
+        return LinearProjection(Scaling.identity(len(gram)), weights, -self.means[view])
 
 
 def _column_products(centred: Array, survey: Survey) -> Array:

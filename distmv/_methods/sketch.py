@@ -95,7 +95,7 @@ class SketchLift(Lift):
 
     def __init__(self, view: View, sampled: SampledKernel, landmarks: LandmarkLift) -> None:
         self._kernel, self._landmarks = sampled.kernel, landmarks
-        moments = stream_moments([landmarks])
+        moments = stream_moments([landmarks.features], [view.source])
         covariance, dtype = moments.products[0][0], np.dtype(landmarks.features.precision)
         variance = float(covariance.trace() / view.n_rows)
         self._trace = variance + landmarks.left_out(variance)
@@ -124,7 +124,7 @@ class SketchLift(Lift):
         clear = values > 1e-3  # they are 1 or more unless the kernel is indefinite
         whitener = (vectors[:, clear] / np.sqrt(values[clear])).T.astype(dtype)
         (self._sample,) = gather_rows([self.source], sampled.numbers)
-        columns = Kernel("precomputed", Scaling(np.empty(0), np.empty(0)), view.name)
+        columns = Kernel("precomputed", Scaling.identity(0), view.name)
         centre = self._sample.mean(axis=0, dtype=np.float64)
         self.features = LandmarkFeatures(columns, np.arange(len(core)), centre, whitener, False)
 

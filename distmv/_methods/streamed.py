@@ -28,8 +28,7 @@ def moment_blocks(maps: Sequence[Features], sources: Sequence[Source]) -> list[s
     return plan_blocks(sources, moment_work(maps), least_rows=4 * sum(m.size for m in maps) + 2048)
 
 
-def stream_moments(lifts: Sequence[Lift]) -> Moments:
-    maps, sources = [lift.features for lift in lifts], [lift.source for lift in lifts]
+def stream_moments(maps: Sequence[Features], sources: Sequence[Source]) -> Moments:
     plan = moment_blocks(maps, sources)
     sums = reduce_rows(_block_sums, add_sums, sources, maps, row_work=moment_work(maps), plan=plan)
     return Moments.from_sums(sums, [m.size for m in maps])
@@ -54,8 +53,15 @@ class WhitenedMoments(WhitenedViews):
 
     is_euclidean = True
 
-    def __init__(self, lifts: Sequence[Lift], moments: Moments, blocks: Sequence[Array]) -> None:
-        self.lifts, self.moments = lifts, moments
+    def __init__(
+        self,
+        lifts: Sequence[Lift],
+        moments: Moments,
+        blocks: Sequence[Array],
+        scored: Moments | None = None,
+    ) -> None:
+        """`scored` are the moments of the features that give the scores, if those differ."""
+        self.lifts, self.moments, self._scored = lifts, moments, scored or moments
         self.kept, self.factors = zip(*map(scale_free_cholesky, blocks), strict=True)
         self.sizes = [len(kept) for kept in self.kept]
         self._couplings: dict[tuple[int, int], Array] = {}
@@ -92,8 +98,8 @@ class WhitenedMoments(WhitenedViews):
 
     def solution(self, coordinates: list[Array]) -> Solution:
         weights = [self.feature_weights(view, own) for view, own in enumerate(coordinates)]
-        products = score_products(self.moments, weights)
-        skews = np.array([s @ w for s, w in zip(self.moments.skews, weights, strict=True)])
+        products = score_products(self._scored, weights)
+        skews = np.array([s @ w for s, w in zip(self._scored.skews, weights, strict=True)])
         return Solution.normalised(weights, products, skews, self.moments.count)
 
 
@@ -106,7 +112,8 @@ class StreamedProblem(Problem):
 
     @classmethod
     def of(cls, lifts: Sequence[Lift], names: list[str], samples: list[Survey | None]) -> Self:
-        return cls(lifts, stream_moments(lifts), names, samples)
+        moments = stream_moments([own.features for own in lifts], [own.source for own in lifts])
+        return cls(lifts, moments, names, samples)
 
     def _variance(self, view: int) -> float:
         return float(self.moments.products[view][view].trace() / self.moments.count)

@@ -38,7 +38,7 @@ from distmv._numerics.cp import (
 from distmv._numerics.moments import feature_tile
 
 _SAMPLE_BYTES = 128 * 2**20
-_LARGEST_CORE = 2**18
+_LARGEST_CORE, _CORE_SIDE = 2**18, 32
 _ROW_CANDIDATES = 24
 # Rounds of two passes go on while they gain this share of the fit.
 _MOST_ROUNDS, _LEAST_ROUND_GAIN = 10, 0.01
@@ -73,9 +73,7 @@ class TensorCCA:
         if len(views.sizes) == 2:
             self.found = _of_matrix(views, pairwise_cca(views, count, seed=self.seed))
             return self.found.factors
-        shared = generalised_cca(
-            views, count, seed=self.seed, view_weights=np.ones(len(views.sizes))
-        )
+        shared = self._shared(views, count)
         if isinstance(views, SmoothedViews):
             picks = _candidate_rows([gram.diagonal for gram in views.grams])
             units = (np.arange(views.sizes[0])[:, None] == picks).astype(np.float64)
@@ -109,18 +107,28 @@ class TensorCCA:
         del vectors
         if len(numbers) == n_rows:
             return found
-        fit, earlier = 0.0, shared
+        # What the pairs of views share gives room in which the sample's optimum can move.
+        count = shared[0].shape[1]
+        room = min(int(_LARGEST_CORE ** (1 / len(shared))), _CORE_SIDE) - 3 * count
+        smooth = self._shared(views, min(max(room, count), *views.sizes))
+        found = self._within(views, count, found.factors, smooth)
+        earlier = shared
         for _ in range(_MOST_ROUNDS):
-            directions = zip(found.factors, _gradient(views, found.factors), earlier, strict=True)
-            earlier, found = found.factors, self._within(views, list(map(np.hstack, directions)))
-            if found.fit <= fit * (1 + _LEAST_ROUND_GAIN):
+            last, gradient = found, _gradient(views, found.factors)
+            found, earlier = (
+                self._within(views, count, last.factors, gradient, earlier, smooth),
+                last.factors,
+            )
+            if found.fit <= last.fit * (1 + _LEAST_ROUND_GAIN):
                 break
-            fit = found.fit
         return found
 
-    def _within(self, views: WhitenedMoments, directions: list[Array]) -> Decomposition:
-        """The decomposition within each view's directions, whose first third is the start."""
-        count = directions[0].shape[1] // 3
+    def _shared(self, views: WhitenedViews, count: int) -> list[Array]:
+        return generalised_cca(views, count, seed=self.seed, view_weights=np.ones(len(views.sizes)))
+
+    def _within(self, views: WhitenedMoments, count: int, *parts: list[Array]) -> Decomposition:
+        """The decomposition within the directions `parts`, of which the first is the start."""
+        directions = list(map(np.hstack, zip(*parts, strict=True)))
         bases = [scipy.linalg.qr(own, mode="economic")[0] for own in directions]
         projections = [
             lift.features.projection(views.feature_weights(i, bases[i]), views.moments.means[i])

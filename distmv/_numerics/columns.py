@@ -77,6 +77,10 @@ class Scaling:
     shift: Array
     factor: Array
 
+    @classmethod
+    def identity(cls, width: int) -> "Scaling":
+        return cls(np.zeros(width), np.ones(width))
+
     def times(self, constant: float) -> "Scaling":
         return Scaling(self.shift, self.factor * constant)
 

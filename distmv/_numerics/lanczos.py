@@ -24,11 +24,13 @@ def leading_eigenpairs(
     rng: np.random.Generator,
     metric: Operator | None = None,
     tolerance: float = TOLERANCE,
+    width: int | None = None,
 ) -> tuple[Array, Array]:
     """The `count` largest solutions of `operator(metric(x)) = value * x`.
 
     Both maps are symmetric, and `metric` (the identity if None) is semidefinite. The basis grows
     until every residual passes or the space is exhausted, so the result has always converged.
+    It grows by `width` vectors, which is also the most copies of an eigenvalue that it is sure of.
 
     Returns
     -------
@@ -36,7 +38,7 @@ def leading_eigenpairs(
     vectors : (size, len(values)), orthonormal in the metric.
     """
     # Reading a matrix costs more than multiplying it by a few more vectors, which save steps.
-    width = min(size, 8 * math.ceil((count + min(count, 10) + 4) / 8))
+    width = min(size, width or 8 * math.ceil((count + min(count, 10) + 4) / 8))
     if metric is None and size <= 16 * width:  # the basis would span most of the space
         return _dense_leading(operator(np.eye(size)), count)
 

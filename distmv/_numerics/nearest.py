@@ -5,6 +5,7 @@ original values, and ties go to the lower row number.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.spatial import KDTree
 
 from distmv._numerics.arrays import Array, Rows, dense, spans, tiles
 from distmv._numerics.blas import matmul
-from distmv._numerics.columns import Scaling
+from distmv._numerics.columns import Scaling, robust_origin
 from distmv._numerics.jit import compiled
 
 _NOBODY = np.iinfo(np.int64).max
@@ -152,44 +153,59 @@ def _scan(products: Array, left: _Side, right: _Side, unit: float, both: bool, u
                     their_reach[j] = their_distances[j, 0] * unit
 
 
-def search_pairs(left: Points, right: Points, found: Nearest, theirs: Nearest | None) -> None:
-    """Add `right`'s rows to the heaps `found` of `left`, and the reverse to `theirs` if given."""
-    origin = right.rows.mean(axis=0, dtype=np.float64)
-    extent = max(
-        max(p.rows.max() - origin.min(), origin.max() - p.rows.min()) for p in (left, right)
-    )
-    factor = 1 / float(extent or 1)
-    scaling = Scaling(origin, np.full(len(origin), factor))
-    # Shrinking the norms by the worst rounding of a product lets no true neighbour slip by.
-    slack = (len(origin) + 16) * float(np.finfo(np.float32).eps)
-    dtype = np.result_type(left.rows, right.rows)
+@dataclass(frozen=True)
+class _Scaled:
+    """Points in float32, near the origin and of about unit size."""
 
-    def prepare(points: Points, heaps: Nearest) -> tuple[Array, Any]:
-        scaled = scaling(points.rows, np.float32)
-        halves = np.einsum("ij,ij->i", scaled, scaled) * np.float32((1 - slack) / 2) - 1e-36
-        rows = points.rows.astype(dtype, copy=False)
+    points: Points
+    scaling: Scaling
+    rows: Array
+    halves: Array  # of the squared norms, less the worst rounding of a product
 
-        def side(span: slice) -> _Side:
-            own = rows[span], points.copies[span], points.first + span.start, halves[span]
-            return (*own, heaps.distances[span], heaps.numbers[span])
+    @classmethod
+    def of(cls, points: Points, scaling: Scaling | None = None) -> "_Scaled":
+        if scaling is None:
+            origin = robust_origin(points.rows)
+            extent = float(np.abs(points.rows[:: 1 + len(points.rows) // 64] - origin).max())
+            scaling = Scaling(origin, np.full(len(origin), 1 / max(extent or 1, 1e-150)))
+        with np.errstate(over="ignore"):
+            rows = scaling(points.rows, np.float32)
+            halves = np.einsum("ij,ij->i", rows, rows) * ((1 - _slack(rows)) / 2) - 1e-36
+        beyond = halves > 1e30  # too far for float32, so it is measured against everything
+        rows[beyond], halves[beyond] = 0, -np.inf
+        return cls(points, scaling, rows, halves)
 
-        return scaled, side
+    def side(self, span: slice, heaps: Nearest) -> _Side:
+        points = self.points
+        own = points.rows[span], points.copies[span], points.first + span.start, self.halves[span]
+        return (*own, heaps.distances[span], heaps.numbers[span])
 
-    ours, our_side = prepare(left, found)
-    same = left is right
-    others, their_side = (ours, our_side) if same else prepare(right, theirs or found)
-    step = 512 if len(origin) < 128 else 1024  # the tile stays in cache unless products dominate
-    buffer = np.empty(step * step, np.float32)
-    unit = factor**2 * (1 + slack) / 2
-    for down in spans(len(ours), step):
-        for across in spans(len(others), step):
-            if same and across.start < down.start:
+
+def _slack(rows: Array) -> float:
+    return float((rows.shape[1] + 16) * np.finfo(np.float32).eps)
+
+
+def search_pairs(left: Points, right: Points, found: Nearest, theirs: Nearest) -> None:
+    """Add the rows of each block to the other's heaps. The blocks may be the same."""
+    others = _Scaled.of(right)
+    _search(others if left is right else _Scaled.of(left, others.scaling), others, found, theirs)
+
+
+def _search(ours: _Scaled, others: _Scaled, found: Nearest, theirs: Nearest | None) -> None:
+    # The tile stays in cache, unless the products dominate.
+    height = min(512 if ours.rows.shape[1] < 128 else 1024, len(ours.rows))
+    width = height if ours is others else max(height, 2**18 // height)
+    buffer = np.empty(height * width, np.float32)
+    unit = float(others.scaling.factor[0]) ** 2 * (1 + _slack(ours.rows)) / 2
+    for down in spans(len(ours.rows), height):
+        for across in spans(len(others.rows), width):
+            if ours is others and across.start < down.start:
                 continue
             shape = (down.stop - down.start, across.stop - across.start)
             products = buffer[: shape[0] * shape[1]].reshape(shape)
-            matmul(ours[down], others[across].T, products)
-            upper = same and across == down
-            _scan(products, our_side(down), their_side(across), unit, theirs is not None, upper)
+            matmul(ours.rows[down], others.rows[across].T, products)
+            sides = ours.side(down, found), others.side(across, theirs or found)
+            _scan(products, *sides, unit, theirs is not None, ours is others and across == down)
 
 
 @compiled
@@ -214,6 +230,10 @@ class SearchIndex:
     def of(cls, points: Points, use_tree: bool) -> "SearchIndex":
         return cls(points, KDTree(points.rows, balanced_tree=False) if use_tree else None)
 
+    @cached_property
+    def _scaled(self) -> _Scaled:
+        return _Scaled.of(self.points)
+
     def nearest(self, queries: Points, count: int) -> Nearest:
         found = Nearest.empty(len(queries.rows), count)
         unsure, listed = np.arange(len(queries.rows)), count + 2
@@ -224,7 +244,9 @@ class SearchIndex:
             unsure, listed = unsure[~np.concatenate([np.empty(0, bool), *settled])], 4 * listed
         if len(unsure):
             rest = Nearest.empty(len(unsure), count)
-            search_pairs(queries.take(unsure), self.points, rest, None)
+            _search(
+                _Scaled.of(queries.take(unsure), self._scaled.scaling), self._scaled, rest, None
+            )
             found.distances[unsure], found.numbers[unsure] = rest.distances, rest.numbers
         return found
 

@@ -7,7 +7,12 @@ import numpy as np
 from distmv._blocks.runner import collect, graph_for
 from distmv._blocks.sources import is_lazy
 from distmv._data.views import as_view, require_columns
-from distmv._methods.neighbor_search import neighbor_tasks, point_set, search_work
+from distmv._methods.neighbor_search import (
+    neighbor_tasks,
+    point_set,
+    require_enough_rows,
+    search_work,
+)
 from distmv._numerics.arrays import Array
 from distmv._numerics.nearest import Nearest
 from distmv._parameters import integer
@@ -32,10 +37,7 @@ def kneighbors(X: Any, n_neighbors: int, *, queries: Any = None) -> tuple[Any, A
     view, count = as_view(X, "X"), integer("n_neighbors", n_neighbors)
     asking = view if queries is None else as_view(queries, "queries")
     require_columns(asking, view.width, view.columns, "X")
-    if count > (available := view.n_rows - (queries is None)):
-        raise ValueError(
-            f"n_neighbors={count}, but there are only {available} rows to choose from."
-        )
+    require_enough_rows(count, view.n_rows - (queries is None))
     work = asking.n_rows * search_work(view.n_rows, view.width, count)
     graph = graph_for([view.source, asking.source], work)
     others = None if queries is None else point_set(graph, asking, outside=True)

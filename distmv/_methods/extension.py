@@ -1,0 +1,114 @@
+"""Extends functions on a graph's rows to new rows. A copy of a graph row gets that row's values."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from distmv._blocks import sources
+from distmv._blocks.runner import collect, graph_for
+from distmv._blocks.sources import is_lazy
+from distmv._data.views import View
+from distmv._methods.neighbor_search import scaled_points, search_work, uses_tree
+from distmv._methods.neighborhoods import Neighborhoods, neighborhood_tasks
+from distmv._methods.projections import BlockProjection, KernelProjection
+from distmv._methods.spectra import GraphRule
+from distmv._numerics.arrays import Array, Rows, dense, float_type, spans
+from distmv._numerics.graph_operators import barycentric_weights, listed_matrix
+from distmv._numerics.nearest import SearchIndex
+
+_TILE_ROWS = 16_384
+
+
+@dataclass
+class GraphProjection(BlockProjection):
+    """Scores from the graph's distinct rows, `reference`, which may be lazy.
+
+    `values` are the scores of those rows. `spread` is what they pass on to a new neighbour: for the
+    Laplacian, Nyström's extension divides each eigenvector by its eigenvalue of D⁻¹W.
+    """
+
+    rule: GraphRule
+    reference: Any
+    values: Any
+    spread: Any
+
+    @property
+    def n_outputs(self) -> int:
+        return int(self.values.shape[1])
+
+    @property
+    def row_work(self) -> float:
+        n_rows, width = self.reference.shape
+        all_pairs = n_rows * (50 + 2 * width) if self.rule.kernel else 0
+        return search_work(n_rows, width, self._count) + all_pairs
+
+    @property
+    def _count(self) -> int:
+        return 1 if self.rule.kernel else self.rule.n_neighbors
+
+    @cached_property
+    def _prepared(self) -> SearchIndex:
+        points = scaled_points(self.reference, slice(0, self.reference.shape[0]), self.rule.factor)
+        return SearchIndex.of(points, uses_tree(*self.reference.shape))
+
+    def __call__(self, rows: Rows) -> Array:
+        scores = np.empty((rows.shape[0], self.n_outputs), float_type(rows.dtype))
+        tables = [self.values, self.spread, self.reference]
+        step = max(min(_TILE_ROWS, sources.BLOCK_BYTES // (8 * rows.shape[1])), 1)
+        for tile in spans(len(scores), step):
+            queries = scaled_points(rows[tile], tile, self.rule.factor, outside=True)
+            distances, numbers = self._prepared.nearest(queries, self._count).in_order()
+            near = Neighborhoods(distances, numbers, numbers, tables)
+            scores[tile] = _extend(self.rule, near, [rows[tile]])
+        return scores
+
+    def apply(self, view: View) -> Any:
+        reference, rule = self.reference, self.rule
+        too_wide = sp.issparse(reference) and 8 * np.prod(reference.shape) > sources.BLOCK_BYTES
+        if not is_lazy(reference) and not too_wide:
+            return super().apply(view)
+        graph = graph_for([view.source, reference], view.n_rows * self.row_work)
+        tables = [self.values, self.spread] + [reference] * (rule.method != "laplacian")
+        training = View("the training rows", sources.plain_source(reference))
+        plan, nodes = neighborhood_tasks(graph, training, self._count, rule.factor, tables, view)
+        if rule.kernel is not None:  # every row is a neighbour
+            (whole,) = graph.blocks([*tables, reference], [slice(0, training.n_rows)])
+            everyone = graph.task(list, whole)
+            nodes = [graph.task(_among, near, everyone) for near in nodes]
+        shared, pairs = (
+            graph.value(rule),
+            zip(nodes, graph.blocks([view.source], plan), strict=True),
+        )
+        parts = [graph.task(_extend, shared, *pair) for pair in pairs]
+        dtype = float_type(view.source.dtype)
+        return collect(graph, parts, plan, (self.n_outputs,), dtype, lazy=is_lazy(view.source))
+
+
+def _among(near: Neighborhoods, tables: list[Rows]) -> Neighborhoods:
+    return Neighborhoods(near.distances, near.numbers, near.numbers, tables)
+
+
+def _extend(rule: GraphRule, near: Neighborhoods, blocks: list[Rows]) -> Array:
+    (queries,), (values, spread, *rows) = blocks, near.tables
+    if queries.shape[0] == 0:
+        return np.empty((0, values.shape[1]), float_type(queries.dtype))
+    settled = near.distances[:, 0] == 0
+    if rule.kernel is not None:
+        with_ones = np.column_stack([spread, np.ones(len(spread))])
+        product = KernelProjection(
+            rule.kernel, rows[0], with_ones, np.zeros(with_ones.shape[1]), False
+        )
+        sums = product(queries, np.float64)
+        settled |= sums[:, -1] == 0  # so far out that only the nearest row would count
+        scores = sums[:, :-1] / np.where(settled, 1, sums[:, -1])[:, None]
+    else:
+        weights: Any = 1 / rule.n_neighbors
+        if rule.method != "laplacian":
+            grams = near.grams(queries, rows[0], rule.factor)
+            weights = np.concatenate([barycentric_weights(own, rule.lle_reg) for own in grams])
+        scores = dense(listed_matrix(near.positions, weights, len(spread)) @ spread)
+    scores[settled] = values[near.positions[settled, 0]]
+    return np.asarray(scores, float_type(queries.dtype))

@@ -1,0 +1,217 @@
+"""Manifold CCA's problem: each view's features are the lowest eigenvectors of its graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from distmv._blocks.memory import require_memory
+from distmv._blocks.runner import reduce_rows, take_rows
+from distmv._blocks.sources import BLOCK_BYTES, Source, as_dask, is_lazy, row_bytes
+from distmv._data.survey import Survey, sample_numbers, survey
+from distmv._data.views import View
+from distmv._methods.extension import GraphProjection
+from distmv._methods.features import ColumnFeatures
+from distmv._methods.kernel_choice import KernelSettings, choose_kernel
+from distmv._methods.neighbor_search import search_work, uses_tree
+from distmv._methods.problem import Problem, Solution, WhitenedViews
+from distmv._methods.projections import Projection
+from distmv._methods.spectra import LARGEST_HELD_AFFINITY, GraphRule, spectra
+from distmv._methods.streamed import WhitenedMoments, stream_moments
+from distmv._numerics.arrays import Array, Rows, dense
+from distmv._numerics.columns import Scaling
+from distmv._numerics.fingerprints import fingerprints
+from distmv._numerics.lowest import Spectrum
+from distmv._numerics.moments import Moments
+
+# The whole graph is built while it fits a 1 GB worker, and its search takes about a minute.
+_MOST_AUTO_ROWS, _MOST_AUTO_SEARCH_WORK = 250_000, 1e13
+_TREE_LANDMARKS, _LANDMARK_ENTRIES, _LEAST_LANDMARKS = 20_000, 4e6, 500
+_REGRESSION_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class GraphSettings:
+    rule: GraphRule
+    n_components: int
+    all_pairs: bool
+    gamma: float | None
+    scale: bool
+
+
+@dataclass(frozen=True)
+class ManifoldPlan:
+    solver: str
+    graph_rows: int
+    passes: int
+    client_bytes: float
+    task_bytes: float
+
+
+def plan_manifold(
+    views: Sequence[View], settings: Sequence[GraphSettings], solver: str, n_landmarks: int | None
+) -> ManifoldPlan:
+    n_rows, widest = views[0].n_rows, max(view.width for view in views)
+    all_pairs = any(own.all_pairs for own in settings)
+    if n_landmarks is None:
+        n_landmarks = min(_TREE_LANDMARKS, max(int(_LANDMARK_ENTRIES / widest), _LEAST_LANDMARKS))
+        n_landmarks //= 1 if uses_tree(n_landmarks, widest) else 2
+        n_landmarks = min(n_landmarks, LARGEST_HELD_AFFINITY) if all_pairs else n_landmarks
+    if solver == "auto":
+        work = n_rows * sum(search_work(n_rows, view.width, 10) for view in views)
+        most = LARGEST_HELD_AFFINITY if all_pairs else _MOST_AUTO_ROWS
+        cheap = n_rows <= most and work <= _MOST_AUTO_SEARCH_WORK
+        solver = "full" if cheap or n_rows <= n_landmarks else "landmark"
+    size = n_rows if solver == "full" else min(n_rows, n_landmarks)
+    graph_bytes = max(size * 100.0 * (own.rule.n_neighbors + own.n_components) for own in settings)
+    if all_pairs:
+        graph_bytes += 8.0 * min(size, LARGEST_HELD_AFFINITY) ** 2 + 16.0 * size * widest
+    client = sum(size * 50.0 * own.n_components for own in settings)
+    task = 3 * BLOCK_BYTES + graph_bytes
+    if solver == "landmark":  # their graph is solved where they are gathered
+        held = 20.0 * size * sum(view.width for view in views)
+        client, task = client + graph_bytes + held, 3 * BLOCK_BYTES + held
+    remedy = 'Use solver="landmark", with few enough n_landmarks.'
+    require_memory(f"A graph of {size:,} rows", remedy, here=client, per_task=task)
+    return ManifoldPlan(solver, size, 3 if solver == "full" else 2, client, task)
+
+
+@dataclass(frozen=True)
+class _Basis:
+    """One view's smooth functions on its distinct rows, and each function's roughness."""
+
+    rule: GraphRule
+    reference: Source
+    vectors: Array  # orthonormal: the functions times √degrees
+    functions: Array
+    eigenvalues: Array
+    penalties: Array
+    gains: Array  # by which the functions extend to new rows
+
+    @classmethod
+    def of(cls, rule: GraphRule, reference: Source, spectrum: Spectrum) -> "_Basis":
+        count, roots = len(spectrum.values), np.sqrt(spectrum.degrees)[:, None]
+        # Which piece a row is in may be shared too. It counts as rough, to come after the rest.
+        largest = np.argsort(-np.bincount(spectrum.pieces), kind="stable")[:-1][:count]
+        marks = np.column_stack([roots, roots * (spectrum.pieces[:, None] == largest)])
+        vectors = np.hstack([spectrum.vectors, np.linalg.qr(marks)[0][:, 1:]])
+        roughest = float(spectrum.values[-1]) or 1.0
+        penalties = np.r_[np.maximum(spectrum.values / roughest, 1e-14), np.ones(len(largest))]
+        gains = np.ones(len(penalties))
+        if rule.method == "laplacian":
+            kept = 1 - spectrum.values
+            gains[:count] = kept / np.maximum(kept**2, 1e-6)
+        return cls(rule, reference, vectors, vectors / roots, spectrum.values, penalties, gains)
+
+    def projection(self, weights: Array, offset: Array | float = 0) -> GraphProjection:
+        tables = [self.functions @ own - offset for own in (weights, self.gains[:, None] * weights)]
+        if is_lazy(self.reference):
+            return GraphProjection(self.rule, as_dask(self.reference), *map(as_dask, tables))
+        return GraphProjection(self.rule, self.reference, *tables)
+
+
+@dataclass
+class GraphProblem(Problem):
+    names: list[str]
+    samples: list[Survey | None]
+    bases: list[_Basis]
+    features: list[Source]  # the functions on all the training rows
+    sample_features: list[Array]
+    coupled: Moments  # what the joint problem is solved on
+    scored: Moments  # of `features`
+
+    def whiten(self, c: Sequence[float | None]) -> WhitenedViews:
+        """B = (1 - c) C + c Λ, where the eigenvalues Λ are rescaled to the trace of C."""
+        blocks = []
+        for view, (basis, own) in enumerate(zip(self.bases, c, strict=True)):
+            assert own is not None
+            covariance = self.coupled.products[view][view]
+            penalties = basis.penalties * covariance.trace() / basis.penalties.sum()
+            blocks.append((1 - own) * covariance + np.diag(own * penalties))
+        return WhitenedMoments([], self.coupled, blocks, self.scored)
+
+    def projections(self, solution: Solution) -> list[Projection]:
+        parts = zip(self.bases, solution.weights, self.scored.means, strict=True)
+        return [basis.projection(weights, mean @ weights) for basis, weights, mean in parts]
+
+    def sample_scores(self, solution: Solution) -> list[Array]:
+        return list(map(np.matmul, self.sample_features, solution.weights))
+
+    def embeddings(self, solution: Solution, views: Sequence[View]) -> list[Any]:
+        """The training scores, lazy for a lazy view."""
+        parts = zip(views, self.features, solution.weights, self.scored.means, strict=True)
+        return [
+            (as_dask(features) if is_lazy(view.source) else features) @ weights - mean @ weights
+            for view, features, weights, mean in parts
+        ]
+
+
+def manifold_problem(
+    views: Sequence[View], settings: Sequence[GraphSettings], plan: ManifoldPlan, seed: int
+) -> GraphProblem:
+    n_rows, whole = views[0].n_rows, plan.graph_rows == views[0].n_rows
+    affordable = max(int(BLOCK_BYTES / max(row_bytes(view.source) for view in views)), 200)
+    n_sampled = min(_REGRESSION_ROWS, affordable)
+    numbers = sample_numbers(n_rows, n_sampled if whole else max(n_sampled, plan.graph_rows), seed)
+    surveys = survey(views, numbers)
+    rules = [_settled_rule(*own, numbers) for own in zip(views, settings, surveys, strict=True)]
+
+    graphed = [
+        view if whole else View(view.name, dense(own.sample[: plan.graph_rows]))
+        for view, own in zip(views, surveys, strict=True)
+    ]
+    distinct, places = zip(*map(_distinct_rows, graphed, rules), strict=True)
+    found = spectra(distinct, rules, [own.n_components for own in settings], seed)
+    bases = list(map(_Basis.of, rules, [view.source for view in distinct], found))
+    if whole:
+        features = [basis.functions[place] for basis, place in zip(bases, places, strict=True)]
+        sampled = [own[numbers] for own in features]
+        # On the eigenvectors themselves, two identical views give the plain spectral embedding.
+        vectors = [basis.vectors[place] for basis, place in zip(bases, places, strict=True)]
+        scored = _moments(features)
+        coupled = replace(scored, products=[[a.T @ b for b in vectors] for a in vectors])
+    else:
+        maps = [basis.projection(np.eye(len(basis.gains))) for basis in bases]
+        features = [extend.apply(view) for extend, view in zip(maps, views, strict=True)]
+        sampled = [
+            extend(own.sample[:n_sampled]) for extend, own in zip(maps, surveys, strict=True)
+        ]
+        coupled = scored = _moments(features)
+    samples: list[Survey | None] = [Survey(own.stats, own.sample[:n_sampled]) for own in surveys]
+    names = [view.name for view in views]
+    return GraphProblem(names, samples, bases, features, sampled, coupled, scored)
+
+
+def _moments(features: list[Source]) -> Moments:
+    widths = [own.shape[1] for own in features]
+    return stream_moments([ColumnFeatures(Scaling.identity(width)) for width in widths], features)
+
+
+def _settled_rule(view: View, settings: GraphSettings, found: Survey, numbers: Array) -> GraphRule:
+    rule = replace(settings.rule, factor=1 / found.stats.deviation if settings.scale else None)
+    if not settings.all_pairs:
+        return rule
+    affinity = KernelSettings("rbf", settings.gamma, 3, 1, {}, True, settings.scale, None)
+    return replace(rule, kernel=choose_kernel(affinity, view, found, numbers).kernel)
+
+
+def _fingerprint_block(_: None, blocks: list[Rows], rows: slice) -> list[Array]:
+    return [fingerprints(blocks[0])]
+
+
+def _distinct_rows(view: View, rule: GraphRule) -> tuple[View, Array]:
+    """One copy of each row, and the place of every row among those."""
+    marks = np.concatenate(reduce_rows(_fingerprint_block, add, [view.source]))
+    _, firsts, groups = np.unique(marks, return_index=True, return_inverse=True)
+    if len(firsts) <= (1 if rule.kernel else rule.n_neighbors):
+        raise ValueError(
+            f"{view.name} has only {len(firsts)} distinct rows in its graph, too few for each to "
+            f"have {rule.n_neighbors} neighbours. Lower n_neighbors, or use KCCA for such a view."
+        )
+    kept = np.sort(firsts)
+    source = view.source
+    if len(kept) < view.n_rows or not is_lazy(source):  # the model keeps its own copy
+        source = take_rows(source, kept)
+    return View(view.name, source), np.searchsorted(kept, firsts)[groups]

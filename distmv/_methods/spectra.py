@@ -1,0 +1,143 @@
+"""From the rows of each view to the lowest eigenvectors of its graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from distmv._blocks.graph import Graph
+from distmv._blocks.runner import graph_for
+from distmv._data.views import View
+from distmv._methods.neighbor_search import search_work
+from distmv._methods.neighborhoods import Neighborhoods, neighborhood_tasks
+from distmv._methods.projections import KernelProjection
+from distmv._numerics import graph_operators
+from distmv._numerics.arrays import Array, Rows, stack_rows
+from distmv._numerics.blas import matmul
+from distmv._numerics.kernels import Kernel
+from distmv._numerics.lanczos import leading_eigenpairs
+from distmv._numerics.lowest import TOLERANCE, Spectrum, lowest_eigenpairs
+from distmv._numerics.notices import warn
+
+METHODS = ("laplacian", "lle", "hessian", "ltsa")
+# RBF affinities of more rows than this are computed again, in tiles, for each product.
+LARGEST_HELD_AFFINITY = 5000
+_SOLVE_WORK_PER_ROW = 2e6
+
+
+@dataclass(frozen=True)
+class GraphRule:
+    """How one view's rows are linked."""
+
+    method: str
+    n_neighbors: int  # other than the row itself
+    lle_reg: float
+    dimension: int
+    factor: Array | None = None  # scales the columns
+    kernel: Kernel | None = None  # an RBF affinity between all pairs, in the place of neighbours
+
+
+def spectra(
+    views: Sequence[View], rules: Sequence[GraphRule], counts: Sequence[int], seed: int
+) -> list[Spectrum]:
+    """Solve all the views in one graph, and so side by side. Their rows must be distinct."""
+    work = sum(
+        view.n_rows * (search_work(view.n_rows, view.width, rule.n_neighbors) + _SOLVE_WORK_PER_ROW)
+        for view, rule in zip(views, rules, strict=True)
+    )
+    graph = graph_for([view.source for view in views], work)
+    tasks = list(map(partial(_spectrum_task, graph, seed), views, rules, counts))
+    found: list[Spectrum] = graph.compute(graph.task(list, tasks))
+    for view, spectrum, count in zip(views, found, counts, strict=True):
+        _report(view.name, spectrum, count)
+    return found
+
+
+def _spectrum_task(graph: Graph, seed: int, view: View, rule: GraphRule, count: int) -> Any:
+    if rule.kernel is not None:
+        (rows,) = graph.blocks([view.source], [slice(0, view.n_rows)])
+        return graph.task(_of_all_pairs, rows, then=(rule.kernel, count, seed))
+    tables = [] if rule.method == "laplacian" else [view.source]
+    plan, nodes = neighborhood_tasks(graph, view, rule.n_neighbors, rule.factor, tables)
+    blocks = graph.blocks(tables, plan) if tables else [[] for _ in plan]
+    shared = graph.value(rule)
+    parts = [graph.task(_local_fits, shared, *pair) for pair in zip(nodes, blocks, strict=True)]
+    return graph.task(_of_neighbors, parts, then=(count, seed))
+
+
+def _local_fits(rule: GraphRule, near: Neighborhoods, blocks: list[Rows]) -> list[Array]:
+    """Each row's neighbours, then its weights and tangent coordinates if the method has them."""
+    if rule.method == "laplacian":
+        return [near.numbers]
+    weights, tangents = [], []
+    for grams in near.grams(blocks[0], near.tables[0], rule.factor):
+        weights.append(graph_operators.barycentric_weights(grams, rule.lle_reg))
+        if rule.method != "lle":
+            tangents.append(graph_operators.tangent_coordinates(grams, rule.dimension))
+    return [near.numbers, *[stack_rows(parts) for parts in (weights, tangents) if parts]]
+
+
+def _of_neighbors(parts: list[list[Array]], count: int, seed: int) -> Spectrum:
+    fits = [stack_rows(list(own)) for own in zip(*parts, strict=True)]
+    build: Any = (
+        graph_operators.laplacian,
+        graph_operators.reconstruction,
+        graph_operators.alignment,
+    )[len(fits) - 1]
+    return lowest_eigenpairs(build(*fits), count, seed)
+
+
+def _of_all_pairs(blocks: list[Rows], kernel: Kernel, count: int, seed: int) -> Spectrum:
+    (rows,) = blocks
+    size = rows.shape[0]
+    held = kernel.against(rows)(rows) if size <= LARGEST_HELD_AFFINITY else None
+    if held is not None:
+        np.fill_diagonal(held, 0)
+
+    def affinity_times(block: Array) -> Array:
+        if held is not None:
+            return matmul(held, block)
+        product = KernelProjection(kernel, rows, block, np.zeros(block.shape[1]), False)
+        return np.asarray(product(rows, np.float64) - block)
+
+    degrees = affinity_times(np.ones((size, 1)))[:, 0]
+    if np.median(degrees) < 1e-3:
+        raise ValueError(
+            f"With gamma={kernel.gamma:.3g} most rows of {kernel.owner} have no affinity to any "
+            "other. Lower gamma, or leave it at None."
+        )
+    degrees = np.maximum(degrees, 1e-9)  # a far outlier then has a score near the mean
+    roots = np.sqrt(degrees)[:, None]
+    trivial = roots / np.linalg.norm(roots)
+
+    def normalised(block: Array) -> Array:
+        """D^(-1/2) W D^(-1/2), with its trivial eigenvalue moved from the top to the bottom."""
+        return np.asarray(
+            affinity_times(block / roots) / roots - 2 * trivial * matmul(trivial.T, block)
+        )
+
+    rng = np.random.default_rng(seed)
+    values, vectors = leading_eigenpairs(normalised, size, min(count, size - 1), rng)
+    return Spectrum(np.maximum(1 - values, 0), vectors, degrees, np.zeros(size, np.int64), 0.0)
+
+
+def _report(name: str, spectrum: Spectrum, count: int) -> None:
+    sizes = np.sort(np.bincount(spectrum.pieces))[::-1]
+    if len(sizes) > 1:
+        listed = ", ".join(map(str, sizes[:8])) + (", ..." if len(sizes) > 8 else "")
+        short = f" Its {count} operator components cannot cover them all." * (len(sizes) > count)
+        warn(
+            f"The graph of {name} is in {len(sizes)} pieces, of {listed} distinct rows, and each "
+            f"needs components of its own.{short} Raise n_neighbors to join them, or raise "
+            "n_operator_components and latent_dimensions."
+        )
+    if spectrum.residual > TOLERANCE:
+        from sklearn.exceptions import ConvergenceWarning  # workers do without scikit-learn
+
+        warn(
+            f"The eigenvectors of {name} did not converge: a residual is {spectrum.residual:.1g} "
+            'of its eigenvalue. Use solver="landmark", or raise n_neighbors or lle_reg.',
+            ConvergenceWarning,
+        )
