@@ -40,8 +40,8 @@ from distmv._numerics.moments import feature_tile
 _SAMPLE_BYTES = 128 * 2**20
 _LARGEST_CORE, _CORE_SIDE = 2**18, 32
 _ROW_CANDIDATES = 24
-# Rounds of two passes go on while they gain this share of the fit.
-_MOST_ROUNDS, _LEAST_ROUND_GAIN = 10, 0.01
+# Rounds of two passes go on while the next promises this share of the fit.
+_MOST_ROUNDS, _LEAST_ROUND_GAIN = 10, 0.02
 _TILE_ROWS = 2048
 
 
@@ -112,15 +112,18 @@ class TensorCCA:
         room = min(int(_LARGEST_CORE ** (1 / len(shared))), _CORE_SIDE) - 3 * count
         smooth = self._shared(views, min(max(room, count), *views.sizes))
         found = self._within(views, count, found.factors, smooth)
-        earlier = shared
+        earlier, last_gain = shared, 0.0
         for _ in range(_MOST_ROUNDS):
             last, gradient = found, _gradient(views, found.factors)
             found, earlier = (
                 self._within(views, count, last.factors, gradient, earlier, smooth),
                 last.factors,
             )
-            if found.fit <= last.fit * (1 + _LEAST_ROUND_GAIN):
+            # The gains fall geometrically, so the last two foretell the next.
+            gain = found.fit - last.fit
+            if gain**2 <= _LEAST_ROUND_GAIN * found.fit * max(gain, last_gain):
                 break
+            last_gain = gain
         return found
 
     def _shared(self, views: WhitenedViews, count: int) -> list[Array]:
@@ -145,8 +148,8 @@ class TensorCCA:
         else:  # too many views for a core: the compressed rows of a far larger sample stand in
             n_rows = views.moments.count
             numbers = np.sort(sample_numbers(n_rows, _SAMPLE_BYTES // (8 * sum(sizes)), self.seed))
-            parts = reduce_rows(_compressed, add, sources, (projections, numbers), row_work=work)
-            stacked = np.hstack(parts) * (n_rows / len(numbers)) ** (1 / len(sizes))
+            pieces = reduce_rows(_compressed, add, sources, (projections, numbers), row_work=work)
+            stacked = np.hstack(pieces) * (n_rows / len(numbers)) ** (1 / len(sizes))
             tensor = RowTensor([stacked[part] for part in slices_of(sizes)])
         inside = [matmul(basis.T, own) for basis, own in zip(bases, directions, strict=True)]
         found = self._best(tensor, [own[:, :count] for own in inside], inside)

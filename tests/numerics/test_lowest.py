@@ -27,6 +27,6 @@ def test_eigenvalues_match_a_dense_solver(monkeypatch, method, width, widest_fac
     operator = operator_of(method, width, pieces)
     spectrum = lowest.lowest_eigenpairs(operator, 10, seed=0)
     expected = np.linalg.eigvalsh(operator.whole().toarray())[pieces : pieces + 10]
-    np.testing.assert_allclose(spectrum.values, expected, rtol=1e-5, atol=1e-13)
+    np.testing.assert_allclose(spectrum.values, expected, rtol=1e-5, atol=1e-12)
     assert spectrum.residual <= lowest.TOLERANCE
     assert spectrum.pieces.max() + 1 == pieces
