@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["describe", "load", "open_labels", "open_views", "save", "write_views"]
 
-_SUBMODULES = ("datasets", "kernels", "neighbors", "nonparametric")
+_SUBMODULES = ("datasets", "kernels", "metrics", "model_selection", "neighbors", "nonparametric")
 
 
 def __getattr__(name: str) -> Any:

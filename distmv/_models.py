@@ -81,7 +81,8 @@ def save(
     `overwrite` replaces a model that distmv wrote, and keeps it whole until the new one is.
     """
     if type(model) not in _CLASSES.values() or not isinstance(model, BaseEstimator):
-        raise TypeError(f"save takes one of distmv's estimators, not {type(model).__name__}.")
+        hint = " Save its best_estimator_." * hasattr(model, "best_estimator_")
+        raise TypeError(f"save takes one of distmv's estimators, not {type(model).__name__}.{hint}")
     check_is_fitted(model)
     encoder = _ModelEncoder({kind: tag for tag, kind in _CLASSES.items()})
     content = {"model": encoder(model), "kernel_values": encoder(_kernel_values(model))}

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any, cast
 
 import dask
@@ -31,6 +32,8 @@ _CHAIN = 16
 # Landmarks and their factors reach the workers as one graph node, which outlives any worker.
 # Their size does not grow with the rows, so Dask's advice on large graphs does not apply.
 _BROADCAST_LIMIT = {"distributed.admin.large-graph-warning-threshold": "512 MiB"}
+# A task has one core, so in-memory work within it is not spread out again.
+inside_task = ContextVar("inside_task", default=False)
 
 
 class _Call:
@@ -40,8 +43,12 @@ class _Call:
         self.function, self.constants = function, constants
 
     def __call__(self, *inputs: Any) -> Any:
-        with single_threaded_blas():
-            return self.function(*inputs, *self.constants)
+        token = inside_task.set(True)
+        try:
+            with single_threaded_blas():
+                return self.function(*inputs, *self.constants)
+        finally:
+            inside_task.reset(token)
 
 
 class Graph:

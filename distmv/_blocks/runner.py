@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from dask.base import persist
 
-from distmv._blocks.graph import Graph, Immediate
+from distmv._blocks.graph import Graph, Immediate, inside_task
 from distmv._blocks.sources import (
     TASK_WORK,
     THREAD_WORK,
@@ -23,6 +23,7 @@ from distmv._blocks.sources import (
     total_work,
 )
 from distmv._numerics.arrays import Array, Rows, stack_rows
+from distmv._numerics.notices import collected_warnings, warn
 
 Result = TypeVar("Result")
 BlockFunction = Callable[[Any, list[Rows], slice], Result]
@@ -37,7 +38,7 @@ def graph_for(sources: Sequence[Source], work: float, *, repeats: int = 1) -> Gr
     """Where to run `work` operations on these sources, `repeats` times over."""
     if any(map(is_lazy, sources)):
         return Graph()
-    if work < 2 * THREAD_WORK:
+    if work < 2 * THREAD_WORK or inside_task.get():
         return Immediate()
     worth_sending = work * repeats >= max(_CLUSTER_WORK, _TRANSFER_FACTOR * total_work(sources, 0))
     return Graph(in_process=not worth_sending or work < 2 * TASK_WORK)
@@ -129,18 +130,20 @@ def take_rows(source: Source, numbers: Array) -> Source:
     blocks = plan_blocks([source], 0)
     edges = np.searchsorted(numbers, [*[rows.start for rows in blocks], source.shape[0]]).tolist()
     graph = Graph()
-    parts = [
-        graph.task(_taken, block, then=(np.packbits(np.bincount(numbers[low:high] - rows.start)),))
-        for block, rows, low, high in zip(
-            graph.blocks([source], blocks), blocks, edges, edges[1:], strict=False
-        )
-    ]
+    parts = []
+    for number, (block, rows) in enumerate(
+        zip(graph.blocks([source], blocks), blocks, strict=True)
+    ):
+        counts = np.bincount(numbers[edges[number] : edges[number + 1]] - rows.start)
+        layers = np.packbits(counts > np.arange(counts.max(initial=0))[:, None], axis=1)
+        parts.append(graph.task(_taken, block, then=(layers,)))
     chunks = (tuple(np.diff(edges).tolist()), *[(size,) for size in source.shape[1:]])
     return graph.array([[part] for part in parts], chunks, source.dtype, sparse=is_sparse(source))
 
 
-def _taken(blocks: list[Rows], packed_mask: Array) -> Rows:
-    return blocks[0][np.flatnonzero(np.unpackbits(packed_mask))]
+def _taken(blocks: list[Rows], layers: Array) -> Rows:
+    """`layers` are bit masks, one for each time that a row is taken, to keep the graph small."""
+    return blocks[0][np.sort(np.nonzero(np.unpackbits(layers, axis=1))[1])]
 
 
 def rows_within(numbers: Array, blocks: list[Rows], rows: slice) -> list[Rows]:
@@ -153,11 +156,20 @@ def map_in_process(
     function: Callable[[Any], Result], items: Sequence[Any], *, work: float
 ) -> list[Result]:
     """`function` of each in-memory item, on this process's threads if `work` each repays it."""
-    if len(items) == 1 or work < THREAD_WORK:
+    if len(items) == 1 or work < THREAD_WORK or inside_task.get():
         return [function(item) for item in items]
     graph = Graph(in_process=True)
-    results = [graph.task(function, then=(item,)) for item in items]
-    return list(graph.compute(graph.task(list, results)))
+    tasks = [graph.task(_with_warnings, then=(function, item)) for item in items]
+    results = graph.compute(graph.task(list, tasks))
+    for _, notices in results:
+        for notice in notices:
+            warn(*notice)
+    return [result for result, _ in results]
+
+
+def _with_warnings(function: Callable[[Any], Any], item: Any) -> tuple[Any, list[Any]]:
+    with collected_warnings() as notices:
+        return function(item), notices
 
 
 def kept(*arrays: Any) -> list[Any]:

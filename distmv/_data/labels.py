@@ -12,7 +12,7 @@ from distmv._numerics.arrays import Array
 from distmv._numerics.notices import warn
 
 
-def as_labels(y: Any, view: View) -> View:
+def as_labels(y: Any, view: View, name: str = "y") -> View:
     """One label for each row of `view`."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
@@ -26,15 +26,15 @@ def as_labels(y: Any, view: View) -> View:
         )
         source = (as_dask(source) if is_lazy(source) else source)[:, 0]
     if len(source.shape) != 1:
-        raise ValueError(f"y should be a 1d array of labels, not of shape {source.shape}.")
-    labels = View("y", source, index=index_of(y))
+        raise ValueError(f"{name} should be a 1d array of labels, not of shape {source.shape}.")
+    labels = View(name, source, index=index_of(y))
     require_paired([view, labels])
     return labels
 
 
 def find_classes(labels: View) -> tuple[Array, Array]:
     """The sorted classes and their sizes. Missing and continuous labels are refused."""
-    return reduce_rows(_count_classes, _merge_classes, [labels.source])
+    return reduce_rows(_count_classes, _merge_classes, [labels.source], labels.name)
 
 
 def encode(classes: Array, block: Array) -> Array:
@@ -45,22 +45,22 @@ def _comparable(block: Array) -> Array:
     return np.array(block.tolist()) if block.dtype.kind in "OT" else block
 
 
-def _count_classes(_: None, blocks: list[Array], rows: slice) -> tuple[Array, Array]:
+def _count_classes(name: str, blocks: list[Array], rows: slice) -> tuple[Array, Array]:
     block = blocks[0]
     if block.dtype.kind == "O":
         text = any(isinstance(label, str) for label in block)
         for row, label in enumerate(block, rows.start):
             if not isinstance(label, str if text else int | float | np.number | np.bool_):
-                raise ValueError(f"y has a missing or mistyped label at row {row}: {label!r}.")
+                raise ValueError(f"{name} has a missing or mistyped label at row {row}: {label!r}.")
     block = _comparable(block)
     if block.dtype.kind in "fc":
         if (missing := np.flatnonzero(~np.isfinite(block))).size:
             raise ValueError(
-                f"y has a missing label (NaN or infinity) at row {rows.start + missing[0]}."
+                f"{name} has a missing label (NaN or infinity) at row {rows.start + missing[0]}."
             )
         if (odd := np.flatnonzero(block != np.round(block.real))).size:
             raise ValueError(
-                f"Unknown label type: continuous. y has {block[odd[0]]} at row "
+                f"Unknown label type: continuous. {name} has {block[odd[0]]} at row "
                 f"{rows.start + odd[0]}, but labels must be whole numbers or text."
             )
     return np.unique(block, return_counts=True)

@@ -41,6 +41,12 @@ class KernelSettings:
     def name(self) -> str:
         return self.kernel if isinstance(self.kernel, str) else "callable"
 
+    @property
+    def ignores_the_rows(self) -> bool:
+        """Whether the kernel and its regulariser are the same whichever rows are trained on."""
+        fixed_width = self.name in DECAYING_KERNELS and self.gamma is not None
+        return (self.name == "linear" or fixed_width) and not self.scale
+
 
 @dataclass(frozen=True)
 class SampledKernel:

@@ -7,7 +7,8 @@ every feature map.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -63,6 +64,7 @@ class Solution:
 
     weights: list[Array]
     correlations: Array
+    report: Any = None  # what an iterative criterion says of its run
 
     @classmethod
     def normalised(
@@ -112,4 +114,5 @@ class Problem(ABC):
                     f"latent_dimensions={count}. Ask for at most {rank}, or use a richer kernel, "
                     "more landmarks, or scale=True if the columns' units differ widely."
                 )
-        return whitened.solution(criterion(whitened, count))
+        solution = whitened.solution(criterion(whitened, count))
+        return replace(solution, report=getattr(criterion, "found", None))

@@ -11,7 +11,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from distmv._blocks.runner import map_rows, reduce_rows
-from distmv._blocks.sources import Source
 from distmv._data.views import View, require_finite
 from distmv._numerics.arrays import Array, Rows, float_type, spans, tiles
 from distmv._numerics.blas import matmul
@@ -69,12 +68,15 @@ def _project_block(state: tuple[BlockProjection, str], blocks: list[Rows], rows:
     return projection(blocks[0])
 
 
-def paired_stats(scores: Sequence[Source]) -> PairedStats:
+def paired_stats(scores: Sequence[View]) -> PairedStats:
     """The means and products of the views' scores, in one pass."""
-    return reduce_rows(_paired_block, add, scores)
+    names = [own.name for own in scores]
+    return reduce_rows(_paired_block, add, [own.source for own in scores], names)
 
 
-def _paired_block(_: None, blocks: list[Rows], rows: slice) -> PairedStats:
+def _paired_block(names: list[str], blocks: list[Rows], rows: slice) -> PairedStats:
+    for block, name in zip(blocks, names, strict=True):
+        require_finite(block, name, rows.start)
     return PairedStats.of(blocks)
 
 

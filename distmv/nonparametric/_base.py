@@ -1,17 +1,21 @@
 """What every multi-view estimator does once it is fitted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from distmv._data.views import View, as_view, as_views, require_columns
-from distmv._methods.problem import Problem, Solution
+from distmv._methods.criteria import pairwise_cca
+from distmv._methods.problem import Criterion, Problem, Solution
 from distmv._methods.projections import Projection, paired_stats
 from distmv._methods.regression import Regression
 from distmv._numerics.paired import mean_correlations
-from distmv._parameters import integer
+from distmv._parameters import integer, seed_of
+
+_SOLVE_PARAMS = ("latent_dimensions", "c", "view_weights", "max_iter", "tol")
 
 
 class MultiViewEstimator(BaseEstimator):  # type: ignore[misc]
@@ -20,11 +24,47 @@ class MultiViewEstimator(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, views: Sequence[Any], y: None = None) -> Self:
         """Fit to a list of two or more views, each of shape (n_rows, n_columns of its own)."""
-        self._fit(self._training_views(views))
+        self._fit(views)
         return self
 
-    def _fit(self, views: list[View]) -> None:
+    def _fit(self, given: Sequence[Any], problem: Problem | None = None) -> Problem:
+        """A search passes the `problem` of a fit that had the same `_problem_params`."""
+        views = self._training_views(given)
+        plan, solve = self._plan(views), self._solver(views)
+        problem = problem or self._problem(views, plan)
+        solution = solve(problem)
+        self.projections_ = problem.projections(solution)
+        self.correlations_, self.solver_ = solution.correlations, plan.solver
+        self.regression_ = Regression.of(problem.samples, problem.sample_scores(solution))
+        self.n_columns_ = [view.width for view in views]
+        self.column_names_ = [view.columns for view in views]
+        self._keep(views, problem, solution)
+        return problem
+
+    def _plan(self, views: Sequence[View]) -> Any:
+        """The solver, passes and memory of a fit, from the shapes alone."""
         raise NotImplementedError
+
+    def _problem(self, views: Sequence[View], plan: Any) -> Problem:
+        raise NotImplementedError
+
+    def _problem_params(self) -> dict[str, Any]:
+        """The parameters that the problem depends on."""
+        return {name: own for name, own in self.get_params().items() if name not in _SOLVE_PARAMS}
+
+    def _c(self, n_views: int) -> Sequence[float | None]:
+        raise NotImplementedError
+
+    def _criterion(self, n_views: int, seed: int) -> Criterion:
+        return partial(pairwise_cca, seed=seed)
+
+    def _solver(self, views: Sequence[View]) -> Callable[[Problem], Solution]:
+        count, c = integer("latent_dimensions", self.latent_dimensions), self._c(len(views))
+        criterion = self._criterion(len(views), seed_of(self.random_state))
+        return lambda problem: problem.solve(criterion, c, count)
+
+    def _keep(self, views: list[View], problem: Any, solution: Solution) -> None:
+        """Set the attributes that are this model's own."""
 
     def _training_views(self, views: Sequence[Any]) -> list[View]:
         count = integer("latent_dimensions", self.latent_dimensions)
@@ -37,13 +77,6 @@ class MultiViewEstimator(BaseEstimator):  # type: ignore[misc]
                 f"than latent_dimensions={count}."
             )
         return checked
-
-    def _keep(self, views: list[View], problem: Problem, solution: Solution) -> None:
-        self.projections_ = problem.projections(solution)
-        self.correlations_ = solution.correlations
-        self.regression_ = Regression.of(problem.samples, problem.sample_scores(solution))
-        self.n_columns_ = [view.width for view in views]
-        self.column_names_ = [view.columns for view in views]
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "projections_"):
@@ -92,7 +125,7 @@ class MultiViewEstimator(BaseEstimator):  # type: ignore[misc]
         scores = [own for own in self._scores(views) if own is not None]
         if len(scores) < 2 or len(scores[0]) < 2:
             raise ValueError("A correlation needs at least two views and two rows.")
-        return float(mean_correlations(paired_stats(scores).products).mean())
+        return float(mean_correlations(paired_stats(as_views(scores)).products).mean())
 
     def predict(self, views: Sequence[Any]) -> list[Any]:
         """Every view in its own units, by least squares from the mean scores of those given.

@@ -1,9 +1,5 @@
 """Kernel canonical correlation analysis."""
 
-from functools import partial
-
-from distmv._methods.criteria import pairwise_cca
-from distmv._methods.problem import Criterion
 from distmv.nonparametric._kernel_model import KernelModel
 
 
@@ -51,6 +47,3 @@ class KCCA(KernelModel):
     landmarks_ : list of arrays of row numbers, with None for a view that has no landmarks
         The rows that `weights` refers to. Redundant landmarks are dropped.
     """
-
-    def _criterion(self, n_views: int, seed: int) -> Criterion:
-        return partial(pairwise_cca, seed=seed)

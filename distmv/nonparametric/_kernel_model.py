@@ -8,7 +8,8 @@ import numpy as np
 from distmv._data.views import View
 from distmv._methods.kernel_choice import KernelSettings
 from distmv._methods.kernel_fit import FitSettings, build_problem, sample_kernels
-from distmv._methods.problem import Criterion
+from distmv._methods.kernel_plan import KernelPlan
+from distmv._methods.problem import Problem, Solution
 from distmv._methods.streamed import StreamedProblem
 from distmv._numerics.arrays import Array
 from distmv._numerics.kernels import GAMMA_KERNELS, KERNEL_NAMES
@@ -51,9 +52,6 @@ class KernelModel(MultiViewEstimator):
         self.landmarks = landmarks
         self.random_state = random_state
 
-    def _criterion(self, n_views: int, seed: int) -> Criterion:
-        raise NotImplementedError
-
     def _c(self, n_views: int) -> list[float | None]:
         return per_view("c", self.c, n_views, unless(None, number, 0, 1))
 
@@ -84,24 +82,20 @@ class KernelModel(MultiViewEstimator):
             seed_of(self.random_state),
         )
 
-    def _fit(self, views: list[View]) -> None:
-        settings, c = self._settings(views), self._c(len(views))
-        criterion = self._criterion(len(views), settings.seed)
-        plan = settings.plan(views)
-        kernels = sample_kernels(views, settings, plan)
-        problem = build_problem(views, kernels, plan)
-        self._keep(views, problem, problem.solve(criterion, c, self.latent_dimensions))
-        self.solver_ = plan.solver
-        self.gamma_ = [k.kernel.gamma if k.kernel.name in GAMMA_KERNELS else None for k in kernels]
+    def _plan(self, views: Sequence[View]) -> KernelPlan:
+        return self._settings(views).plan(views)
+
+    def _problem(self, views: Sequence[View], plan: KernelPlan) -> Problem:
+        return build_problem(views, sample_kernels(views, self._settings(views), plan), plan)
+
+    def _keep(self, views: list[View], problem: Any, solution: Solution) -> None:
+        kernels = [getattr(projection, "kernel", None) for projection in self.projections_]
+        self.gamma_ = [k.gamma if k and k.name in GAMMA_KERNELS else None for k in kernels]
         self.kernel_residual_ = np.zeros(len(views))
         self.landmarks_: list[Array | None] = [None] * len(views)
         if isinstance(problem, StreamedProblem):
             self.kernel_residual_ = problem.residuals()
             self.landmarks_ = [lift.numbers for lift in problem.lifts]
-        self._keep_report(criterion)
-
-    def _keep_report(self, criterion: Criterion) -> None:
-        """An iterative criterion says here how it went."""
 
 
 def _kernel(name: str, value: Any) -> KernelChoice:

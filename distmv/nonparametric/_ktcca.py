@@ -5,7 +5,8 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
-from distmv._methods.problem import Criterion
+from distmv._data.views import View
+from distmv._methods.problem import Criterion, Solution
 from distmv._methods.tensor import TensorCCA
 from distmv._numerics.notices import warn
 from distmv._parameters import integer, number
@@ -74,9 +75,9 @@ class KTCCA(KernelModel):
     def _criterion(self, n_views: int, seed: int) -> Criterion:
         return TensorCCA(seed, integer("max_iter", self.max_iter), number("tol", self.tol, 0))
 
-    def _keep_report(self, criterion: Criterion) -> None:
-        assert isinstance(criterion, TensorCCA)
-        found = criterion.found
+    def _keep(self, views: list[View], problem: Any, solution: Solution) -> None:
+        super()._keep(views, problem, solution)
+        found = solution.report
         self.n_iter_, self.converged_, self.cp_fit_ = found.n_iter, found.converged, found.fit
         if not found.converged:
             warn(

@@ -1,11 +1,9 @@
 """Manifold canonical correlation analysis."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from distmv._data.views import View
-from distmv._methods.criteria import pairwise_cca
 from distmv._methods.manifold_fit import (
     GraphProblem,
     GraphSettings,
@@ -13,7 +11,7 @@ from distmv._methods.manifold_fit import (
     manifold_problem,
     plan_manifold,
 )
-from distmv._methods.problem import Criterion
+from distmv._methods.problem import Solution
 from distmv._methods.spectra import METHODS, GraphRule
 from distmv._parameters import choice, flag, integer, number, per_view, positive, seed_of, unless
 from distmv.nonparametric._base import MultiViewEstimator
@@ -90,9 +88,6 @@ class ManifoldCCA(MultiViewEstimator):
     def _c(self, n_views: int) -> list[float | None]:
         return list(per_view("c", self.c, n_views, number, 0, 1))
 
-    def _criterion(self, n_views: int, seed: int) -> Criterion:
-        return partial(pairwise_cca, seed=seed)
-
     def _settings(self, views: Sequence[View]) -> list[GraphSettings]:
         def each(name: str, *check: Any) -> list[Any]:
             return per_view(name, getattr(self, name), len(views), *check)
@@ -128,15 +123,14 @@ class ManifoldCCA(MultiViewEstimator):
         n_landmarks = unless("auto", integer, 3)("n_landmarks", self.n_landmarks)
         return plan_manifold(views, self._settings(views), solver, n_landmarks)
 
-    def _problem(self, views: Sequence[View], seed: int) -> GraphProblem:
-        return manifold_problem(views, self._settings(views), self._plan(views), seed)
+    def _problem(self, views: Sequence[View], plan: ManifoldPlan) -> GraphProblem:
+        return manifold_problem(views, self._settings(views), plan, seed_of(self.random_state))
 
-    def _fit(self, views: list[View]) -> None:
-        c, seed = self._c(len(views)), seed_of(self.random_state)
-        problem = self._problem(views, seed)
-        solution = problem.solve(self._criterion(len(views), seed), c, self.latent_dimensions)
-        self._keep(views, problem, solution)
-        self.solver_ = self._plan(views).solver
+    def _problem_params(self) -> dict[str, Any]:
+        # The default number of eigenvectors is the same for up to two components.
+        return super()._problem_params() | {"depth": max(self.latent_dimensions, 2)}
+
+    def _keep(self, views: list[View], problem: GraphProblem, solution: Solution) -> None:
         self.embedding_ = problem.embeddings(solution, views)
         self.eigenvalues_ = [basis.eigenvalues for basis in problem.bases]
 

@@ -1,0 +1,78 @@
+"""The state of an unfinished job, tied to the data and the settings that it belongs to."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import partial
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from distmv._blocks.runner import reduce_rows
+from distmv._blocks.sources import Source
+from distmv._numerics.arrays import Array, Rows
+from distmv._numerics.fingerprints import fingerprints
+from distmv._storage.commit import write_store
+from distmv._storage.location import Location
+from distmv._storage.records import Decoder, Encoder
+from distmv._storage.views import PathLike
+
+
+class Checkpoint:
+    def __init__(self, path: PathLike, sources: Sequence[Source], settings: Any) -> None:
+        self._location = Location.of(path, None)
+        self._identity = {
+            "data": reduce_rows(_block_digest, add, sources).tolist(),
+            "parameters": hashlib.sha256(repr(_described(settings)).encode()).hexdigest(),
+        }
+
+    def load(self) -> Any:
+        """The saved state, or None. A path that could not take one is refused now, not later."""
+        manifest = self._location.manifest()
+        if manifest is None or not manifest["complete"]:
+            self.save(None)
+            return None
+        content = (self._location.whole_manifest("checkpoint") or {})["content"]
+        for name, value in self._identity.items():
+            if content[name] != value:
+                raise ValueError(
+                    f"The checkpoint at {self._location} is from other {name}. Remove it, or "
+                    "choose another path."
+                )
+        return Decoder(self._location, manifest, {})(content["state"])
+
+    def save(self, state: Any) -> None:
+        encoder = Encoder({})
+        content = {**self._identity, "state": encoder(state)}
+        write_store(self._location, "checkpoint", content, encoder.members, overwrite=True)
+
+
+def _block_digest(_: None, blocks: list[Rows], rows: slice) -> Array:
+    """A sum for each source that depends on every value and its row, but not on the blocks."""
+    numbers, digests = np.arange(rows.start, rows.stop, dtype=np.uint64), []
+    for block in blocks:
+        if block.dtype.kind not in "biuf":  # text, by its characters
+            block = np.array(block.tolist(), dtype=str)[:, None].view(np.uint32)
+        marks = fingerprints(block if block.ndim == 2 else block[:, None])
+        digests.append(marks[None] @ (2 * numbers + 1))
+    return np.concatenate(digests)
+
+
+def _described(value: Any) -> Any:
+    """The same plain value in every process. A function is known by its name and its constants."""
+    if hasattr(value, "get_params"):
+        params = value.get_params(deep=False)
+        kept = {name: own for name, own in params.items() if name not in ("callback", "verbose")}
+        return type(value).__name__, _described(kept)
+    if isinstance(value, Mapping):
+        return sorted((str(name), _described(own)) for name, own in value.items())
+    if isinstance(value, list | tuple):
+        return list(map(_described, value))
+    if isinstance(value, np.ndarray):
+        return value.shape, hashlib.sha256(np.ascontiguousarray(value, np.float64).data).hexdigest()
+    if isinstance(value, partial):
+        return _described([value.func, value.args, value.keywords])
+    if hasattr(value, "__code__"):
+        return value.__name__, _described([value.__code__.co_consts, value.__defaults__])
+    text = repr(value)
+    return type(value).__name__ if " at 0x" in text else text

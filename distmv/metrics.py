@@ -1,0 +1,95 @@
+"""Measures of fitted scores, computed block by block. A None among the scores is passed over."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import permutations
+from operator import add
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from distmv._blocks.runner import kept, reduce_rows
+from distmv._blocks.sources import as_dask, is_lazy
+from distmv._data.views import View, as_views, require_columns, require_finite, require_paired
+from distmv._methods.projections import paired_stats
+from distmv._numerics.arrays import Array, Rows
+from distmv._numerics.columns import ColumnStats
+from distmv._numerics.paired import mean_correlations
+from distmv._parameters import integer
+from distmv.neighbors import kneighbors
+
+__all__ = ["correlations", "loadings", "retrieval_recall"]
+
+
+def _score_views(scores: Sequence[Any]) -> list[View]:
+    present = [own for own in as_views(scores, allow_absent=True) if own is not None]
+    if len(present) < 2 or present[0].n_rows < 2:
+        raise ValueError("Scores of at least two views and two rows are needed.")
+    for own in present:
+        require_columns(own, present[0].width, None, present[0].name)
+    return present
+
+
+def correlations(scores: Sequence[Any]) -> Array:
+    """Each component's mean pairwise correlation, from arrays of shape (n_rows, n_components)."""
+    return mean_correlations(paired_stats(_score_views(scores)).products)
+
+
+def retrieval_recall(scores: Sequence[Any], k: int) -> float:
+    """The share of rows whose partner in another view is among their `k` nearest scores there.
+
+    Distances are Euclidean, and the share is the mean over all ordered pairs of views.
+    """
+    views = _score_views(scores)
+    count = min(integer("k", k), views[0].n_rows)
+    arrays = kept(*[as_dask(v.source) if is_lazy(v.source) else v.source for v in views])
+    found = [kneighbors(other, count, queries=own)[1] for own, other in permutations(arrays, 2)]
+    return float(reduce_rows(_hits, add, found) / (len(found) * views[0].n_rows))
+
+
+def _hits(_: None, blocks: list[Array], rows: slice) -> int:
+    partners = np.arange(rows.start, rows.stop)[:, None]
+    return sum(int((block == partners).sum()) for block in blocks)
+
+
+def loadings(views: Sequence[Any], scores: Sequence[Any]) -> list[Array | None]:
+    """For each view, the correlation of each of its columns with each of its scores.
+
+    Returns arrays of shape (n_columns, n_components). A constant column has loadings of 0.
+    """
+    if len(views) != len(scores):
+        raise ValueError(f"There are {len(views)} views but {len(scores)} arrays of scores.")
+    pairs = zip(*[as_views(own, allow_absent=True) for own in (views, scores)], strict=True)
+    return [view and own and _loadings(view, own) for view, own in pairs]
+
+
+def _loadings(view: View, scores: View) -> Array:
+    scores = View(f"the scores of {view.name}", scores.source, index=scores.index)
+    require_paired([view, scores])
+    sums = reduce_rows(_CrossSums.of, add, [view.source, scores.source], [view.name, scores.name])
+    deviations = np.outer(sums.columns.deviation, sums.scores.deviation)
+    return np.asarray(sums.products / view.n_rows / deviations * sums.columns.varies[:, None])
+
+
+@dataclass(frozen=True)
+class _CrossSums:
+    columns: ColumnStats
+    scores: ColumnStats
+    products: Array  # centred
+
+    @classmethod
+    def of(cls, names: list[str], blocks: list[Rows], rows: slice) -> "_CrossSums":
+        for block, name in zip(blocks, names, strict=True):
+            require_finite(block, name, rows.start)
+        columns, scores = map(ColumnStats.of, blocks)
+        centred = blocks[0] if sp.issparse(blocks[0]) else blocks[0] - columns.mean
+        return cls(columns, scores, centred.T @ (blocks[1] - scores.mean))
+
+    def __add__(self, other: "_CrossSums") -> "_CrossSums":
+        gaps = np.outer(
+            other.columns.mean - self.columns.mean, other.scores.mean - self.scores.mean
+        )
+        weight = 1 / (1 / self.scores.count + 1 / other.scores.count)
+        products = self.products + other.products + weight * gaps
+        return _CrossSums(self.columns + other.columns, self.scores + other.scores, products)

@@ -1,0 +1,315 @@
+"""Parameter searches with scikit-learn's interface."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.exceptions import FitFailedWarning
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import ParameterGrid, ParameterSampler
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from distmv._data.survey import survey
+from distmv._numerics.arrays import Array
+from distmv._numerics.notices import warn
+from distmv._parameters import integer, seed_of
+from distmv._storage.checkpoints import Checkpoint
+from distmv._storage.views import PathLike
+from distmv.model_selection._evaluate import Job, Outcome, Scorers, evaluate
+from distmv.model_selection._folds import NCA, Data, make_folds
+
+_PARAMETERS = """
+    scoring : None, a scorer's name, `scorer(estimator, X[, y])`, or a list or dict of those
+        None is the estimator's `score`, and for NCA the accuracy of its neighbours' vote.
+    cv : int, splitter or iterable of (train, test)
+        An integer shuffles by `random_state`, keeps `groups` whole, and balances classes.
+    refit : bool, the name of a score, or a function from `cv_results_` to an index
+    error_score : float or "raise"
+        The score of a candidate that fails. The cause is in `cv_results_["error"]`.
+    return_train_score : bool
+    n_jobs : ignored, since Dask's scheduler decides
+    verbose : int
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    best_params_, best_score_, best_index_, best_estimator_, cv_results_, n_splits_, refit_time_
+        As in scikit-learn.
+"""
+
+
+def _best_has(name: str) -> Callable[[Any], bool]:
+    return lambda search: hasattr(getattr(search, "best_estimator_", search.estimator), name)
+
+
+class _Search(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+    def _candidates(self, seed: int) -> Iterable[dict[str, Any]]:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self.estimator)
+
+    def fit(
+        self, X: Any, y: Any = None, *, groups: Any = None, checkpoint: PathLike | None = None
+    ) -> Self:
+        """Score every candidate on every fold, then refit the best on all the rows.
+
+        `X` is a list of views for a multi-view model. With `checkpoint`, finished work is kept at
+        that path, and the same call goes on from there.
+        """
+        seed, scorers = seed_of(self.random_state), _scorers(self.scoring, self.estimator)
+        metric = self._ranking_metric(scorers)
+        candidates = list(self._candidates(seed))
+        if not any(candidates):
+            raise ValueError("The grid is empty: it has no parameter to search over.")
+        scored = _cross_validate(self, candidates, scorers, X, y, groups, seed, checkpoint)
+        self.cv_results_, self.n_splits_ = scored
+        if callable(self.refit):
+            self.best_index_ = int(self.refit(self.cv_results_))
+        elif metric is not None:
+            self.best_index_ = int(self.cv_results_[f"rank_test_{metric}"].argmin())
+            self.best_score_ = float(self.cv_results_[f"mean_test_{metric}"][self.best_index_])
+        else:
+            return self
+        self.best_params_ = candidates[self.best_index_]
+        if self.refit:
+            start, best = time.perf_counter(), _with(self.estimator, self.best_params_)
+            self.best_estimator_ = best.fit(X, y)
+            self.refit_time_ = time.perf_counter() - start
+        return self
+
+    def _ranking_metric(self, scorers: Scorers | None) -> str | None:
+        if not isinstance(self.scoring, list | tuple | Mapping):
+            return "score"
+        if self.refit is False or callable(self.refit):
+            return None
+        if self.refit not in (scorers or {}):
+            raise ValueError(
+                f"With several scores, refit must name one or be False: {self.refit!r}."
+            )
+        return str(self.refit)
+
+    @property
+    def _best(self) -> Any:
+        check_is_fitted(
+            self, "best_estimator_", msg="%(name)s must first be fitted, with refit on."
+        )
+        return self.best_estimator_
+
+    @property
+    def classes_(self) -> Any:
+        return self._best.classes_
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The best estimator's score, by the measure that chose it."""
+        best, scorers = self._best, _scorers(self.scoring, self.estimator)
+        scorer = (scorers or {}).get(self._ranking_metric(scorers) or "", None) or type(best).score
+        return float(scorer(best, X) if y is None else scorer(best, X, y))
+
+    @available_if(_best_has("transform"))  # type: ignore[untyped-decorator]
+    def transform(self, X: Any) -> Any:
+        return self._best.transform(X)
+
+    @available_if(_best_has("inverse_transform"))  # type: ignore[untyped-decorator]
+    def inverse_transform(self, X: Any) -> Any:
+        return self._best.inverse_transform(X)
+
+    @available_if(_best_has("predict"))  # type: ignore[untyped-decorator]
+    def predict(self, X: Any) -> Any:
+        return self._best.predict(X)
+
+    @available_if(_best_has("predict_proba"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Any:
+        return self._best.predict_proba(X)
+
+
+class GridSearchCV(_Search):
+    __doc__ = f"""Cross-validates every combination of the values in a grid.
+
+    Parameters
+    ----------
+    estimator : any of distmv's, or one of scikit-learn's that takes a table and class labels
+    param_grid : dict of lists, or a list of those
+        A value that is itself a list gives one value for each view.{_PARAMETERS}"""
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any,
+        *,
+        scoring: Any = None,
+        cv: Any = 5,
+        refit: Any = True,
+        error_score: float | str = np.nan,
+        return_train_score: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator, self.param_grid = estimator, param_grid
+        self.scoring, self.cv, self.refit, self.error_score = scoring, cv, refit, error_score
+        self.return_train_score, self.n_jobs = return_train_score, n_jobs
+        self.verbose, self.random_state = verbose, random_state
+
+    def _candidates(self, seed: int) -> Iterable[dict[str, Any]]:
+        return list(ParameterGrid(self.param_grid))
+
+
+class RandomizedSearchCV(_Search):
+    __doc__ = f"""Cross-validates `n_iter` candidates, drawn from lists or SciPy distributions.
+
+    Parameters
+    ----------
+    estimator : as for `GridSearchCV`
+    param_distributions : dict of lists or distributions, or a list of those
+    n_iter : int{_PARAMETERS}"""
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_distributions: Any,
+        *,
+        n_iter: int = 10,
+        scoring: Any = None,
+        cv: Any = 5,
+        refit: Any = True,
+        error_score: float | str = np.nan,
+        return_train_score: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator, self.param_distributions, self.n_iter = (
+            estimator,
+            param_distributions,
+            n_iter,
+        )
+        self.scoring, self.cv, self.refit, self.error_score = scoring, cv, refit, error_score
+        self.return_train_score, self.n_jobs = return_train_score, n_jobs
+        self.verbose, self.random_state = verbose, random_state
+
+    def _candidates(self, seed: int) -> Iterable[dict[str, Any]]:
+        count = integer("n_iter", self.n_iter)
+        return list(ParameterSampler(self.param_distributions, count, random_state=seed))
+
+
+def cross_val_score(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    scoring: Any = None,
+    cv: Any = 5,
+    error_score: float | str = np.nan,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+) -> Array:
+    """The held-out score of each fold. The parameters are those of `GridSearchCV`."""
+    if isinstance(scoring, list | tuple | Mapping):
+        raise ValueError("cross_val_score takes one scoring, not several.")
+    search = GridSearchCV(estimator, {}, cv=cv, error_score=error_score)
+    scorers, seed = _scorers(scoring, estimator), seed_of(random_state)
+    results, n_folds = _cross_validate(search, [{}], scorers, X, y, groups, seed, None)
+    return np.concatenate([results[f"split{fold}_test_score"] for fold in range(n_folds)])
+
+
+def _with(estimator: Any, params: dict[str, Any]) -> Any:
+    return clone(estimator).set_params(**clone(params, safe=False))
+
+
+def _scorers(scoring: Any, estimator: Any) -> Scorers | None:
+    if scoring is None:
+        return None
+    if not isinstance(scoring, Mapping):
+        named = isinstance(scoring, list | tuple)
+        scoring = {name: name for name in scoring} if named else {"score": scoring}
+    if hasattr(estimator, "latent_dimensions") and not all(map(callable, scoring.values())):
+        raise ValueError("For a multi-view model, scoring is None or a function (model, views).")
+    return {name: get_scorer(own) for name, own in scoring.items()}
+
+
+def _cross_validate(
+    search: _Search,
+    candidates: list[dict[str, Any]],
+    scorers: Scorers | None,
+    X: Any,
+    y: Any,
+    groups: Any,
+    seed: int,
+    path: PathLike | None,
+) -> tuple[dict[str, Any], int]:
+    raises = search.error_score == "raise"
+    if isinstance(search.error_score, str) and not raises:
+        raise ValueError(f"error_score must be a number or 'raise', not {search.error_score!r}.")
+    models = {number: _with(search.estimator, own) for number, own in enumerate(candidates)}
+    data = Data.of(search.estimator, X, y)
+    folds = make_folds(search.cv, search.estimator, data, groups, seed)
+    if data.multi_view and scorers is None and min(len(fold.test) for fold in folds) < 3:
+        raise ValueError(
+            "A held-out correlation needs at least 3 rows in each test fold, so leave-one-out "
+            "cannot score a multi-view model. Use fewer folds."
+        )
+    if data.multi_view or isinstance(search.estimator, NCA):
+        survey(data.views, np.empty(0, np.int64))  # within a fold, a NaN's row number would mislead
+
+    job, outcomes, checkpoint = Job(models, scorers, search.return_train_score, raises), [], None
+    if path is not None:
+        settings = [list(models.values()), scorers, job.with_train, list(map(vars, folds))]
+        checkpoint = Checkpoint(path, data.sources, settings)
+        outcomes = [Outcome(**own) for own in checkpoint.load() or []]
+    done = {(outcome.candidate, outcome.fold) for outcome in outcomes}
+    for batch in evaluate(job, data, folds, done, in_steps=checkpoint is not None):
+        outcomes += batch
+        if checkpoint is not None:
+            checkpoint.save([asdict(replace(outcome, warnings=[])) for outcome in outcomes])
+        if search.verbose:
+            print(f"[{type(search).__name__}] {len(outcomes)} of {len(models) * len(folds)} fits")
+    _report(outcomes, candidates)
+    return _results(outcomes, candidates, len(folds), search.error_score), len(folds)
+
+
+def _report(outcomes: list[Outcome], candidates: list[dict[str, Any]]) -> None:
+    notices = {(own.candidate, kind): text for own in outcomes for text, kind in own.warnings}
+    for (number, kind), text in notices.items():
+        warn(f"{candidates[number]}: {text}" if candidates[number] else text, kind)
+    failures = {own.candidate: own.error for own in outcomes if own.error}
+    causes = "".join(f"\n{candidates[number]}: {error}" for number, error in failures.items())
+    if all(outcome.error for outcome in outcomes):
+        raise ValueError(f"Every fit failed.{causes}")
+    if failures:
+        warn(f"{len(failures)} of {len(candidates)} candidates failed.{causes}", FitFailedWarning)
+
+
+def _results(
+    outcomes: list[Outcome], candidates: list[dict[str, Any]], n_folds: int, error_score: Any
+) -> dict[str, Any]:
+    ordered = sorted(outcomes, key=lambda outcome: (outcome.candidate, outcome.fold))
+    results: dict[str, Any] = {}
+
+    def summarise(name: str, values: list[float]) -> Array:
+        table = np.reshape(np.array(values, np.float64), (len(candidates), n_folds))
+        results[f"mean_{name}"], results[f"std_{name}"] = table.mean(axis=1), table.std(axis=1)
+        return table
+
+    for name in ("fit_time", "score_time"):
+        summarise(name, [getattr(outcome, name) for outcome in ordered])
+    for name in sorted({name for params in candidates for name in params}):
+        values = np.fromiter((params.get(name) for params in candidates), object)
+        results[f"param_{name}"] = np.ma.array(values, mask=[name not in p for p in candidates])
+    results["params"] = candidates
+    for name in next(outcome.scores for outcome in ordered if not outcome.error):
+        table = summarise(name, [error_score if o.error else o.scores[name] for o in ordered])
+        results |= {f"split{fold}_{name}": column for fold, column in enumerate(table.T)}
+        if name.startswith("test_"):
+            means = np.nan_to_num(table.mean(axis=1), nan=-np.inf)
+            results[f"rank_{name}"] = rankdata(-means, method="min").astype(np.int32)
+    errors = {outcome.candidate: outcome.error for outcome in ordered if outcome.error}
+    results["error"] = [errors.get(number) for number in range(len(candidates))]
+    return results
