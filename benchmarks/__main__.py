@@ -4,11 +4,18 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import kcca, kernel_family, manifold, nca, tuning
+from benchmarks import kcca, kernel_family, manifold, nca, operations, tuning
 from benchmarks.data import Inputs
 from benchmarks.harness import BENCHMARKS
 
-SUITES = (kcca, nca, kernel_family, manifold, tuning)  # importing a suite registers its benchmarks
+SUITES = (
+    kcca,
+    nca,
+    kernel_family,
+    manifold,
+    tuning,
+    operations,
+)  # importing a suite registers its benchmarks
 
 
 def main() -> None:

@@ -101,16 +101,21 @@ def load(
     A model with a callable kernel needs it again as `kernel`: one, or a list by view.
     """
     location = Location.of(path, storage_options)
-    manifest = location.whole_manifest("model")
-    if manifest is None:
-        raise ValueError(f"{location} is not a distmv model: it has no manifest.")
-    decode = _ModelDecoder(location, manifest, _CLASSES)
-    model = decode(manifest["content"]["model"])
+    model, kernel_values = read_model(location)
     _restore_kernels(model, kernel, location)
-    for view, values in decode(manifest["content"]["kernel_values"]).items():
+    for view, values in kernel_values.items():
         if not np.allclose(_kernel_values(model)[view], values, 1e-5, 1e-5 * np.abs(values).max()):
             raise ValueError(f"The kernel given for view {view} is not the one it was fitted with.")
     return model
+
+
+def read_model(location: Location) -> tuple[Any, dict[int, Any]]:
+    """The model without its callables, and the values by which its kernels are known."""
+    manifest = location.whole_manifest("model")
+    if manifest is None:
+        raise ValueError(f"{location} is not a distmv model: it has no manifest.")
+    decode, content = _ModelDecoder(location, manifest, _CLASSES), manifest["content"]
+    return decode(content["model"]), decode(content["kernel_values"])
 
 
 def _kernel_values(model: Any) -> dict[int, Any]:

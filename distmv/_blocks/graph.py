@@ -2,19 +2,15 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
 from typing import Any, cast
 
-import dask
 import dask.array as da
-import dask.threaded
 import numpy as np
-from dask.base import get_scheduler
-from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-from dask.optimization import cull
 from dask.task_spec import DataNode, List, Task, TaskRef
 
+from distmv._blocks import execution
+from distmv._blocks.execution import inside_task
 from distmv._blocks.sources import (
     Reader,
     Source,
@@ -29,11 +25,6 @@ from distmv._numerics.arrays import Rows, plain_rows, stack_rows
 # Partial results merge in chains of this length: a chain holds one running total, where a
 # binary tree holds one for each level.
 _CHAIN = 16
-# Landmarks and their factors reach the workers as one graph node, which outlives any worker.
-# Their size does not grow with the rows, so Dask's advice on large graphs does not apply.
-_BROADCAST_LIMIT = {"distributed.admin.large-graph-warning-threshold": "512 MiB"}
-# A task has one core, so in-memory work within it is not spread out again.
-inside_task = ContextVar("inside_task", default=False)
 
 
 class _Call:
@@ -57,6 +48,7 @@ class Graph:
     def __init__(self, *, in_process: bool = False) -> None:
         self.in_process = in_process
         self.nodes: dict[Any, Any] = {}
+        self._steps: list[Any] = []
         self._suffix = fresh_name("")
         self._numbers = itertools.count()
 
@@ -73,7 +65,14 @@ class Graph:
         """Add `function(*inputs, *then)`. Inputs are nodes or lists of them; `then` is constant."""
         key = self._key(getattr(function, "__name__", "task"))
         self.nodes[key] = Task(key, _Call(function, *then), *map(_as_input, inputs))
+        self._steps.append(key)
         return TaskRef(key)
+
+    def _minor(self, function: Callable[..., Any], *inputs: Any, then: Any = ()) -> Any:
+        """A task too quick to count as progress."""
+        node = self.task(function, *inputs, then=then)
+        del self._steps[-1:]
+        return node
 
     def blocks(self, sources: Sequence[Source], plan: Sequence[slice]) -> list[Any]:
         """For each range in `plan`, one node for each source that gives those rows."""
@@ -109,7 +108,7 @@ class Graph:
                 piece = TaskRef((array.name, number, *[0] * (array.ndim - 1)))
                 if rows.start > low or rows.stop < high:  # cut where the chunk is, then move it
                     within = slice(max(rows.start - low, 0), rows.stop - low)
-                    piece = self.task(_piece, piece, then=(within,))
+                    piece = self._minor(_piece, piece, then=(within,))
                 pieces.append(piece)
             blocks.append(Task(None, _block, List(*pieces)))
         return blocks
@@ -118,29 +117,20 @@ class Graph:
         """Combine partial results in their order, which makes the rounding reproducible."""
         totals: list[Any] = []
         for number, part in enumerate(parts):
-            totals.append(self.task(merge, totals.pop(), part) if number % _CHAIN else part)
+            totals.append(self._minor(merge, totals.pop(), part) if number % _CHAIN else part)
         return totals[0] if len(totals) == 1 else self.merged(merge, totals)
 
     def compute(self, result: Any) -> Any:
-        if self.in_process or active_client() is None:
-            scheduler = None if self.in_process else get_scheduler()
-            with single_threaded_blas():
-                return (scheduler or dask.threaded.get)(self.nodes, result.key)
-        with dask.config.set(_BROADCAST_LIMIT):
-            return Delayed(result.key, self._needed_for([result])).compute(optimize_graph=False)
+        return execution.compute(self.nodes, result.key, self._steps, in_process=self.in_process)
 
     def persist(self, parts: list[Any]) -> list[Any]:
         """Compute `parts` and keep them where they ran, for `held` to bring into later graphs."""
-        if self.in_process or (client := active_client()) is None:
+        if self.in_process or (client := execution.active_client()) is None:
             return list(self.compute(self.task(list, parts)))
-        with dask.config.set(_BROADCAST_LIMIT):
-            return list(client.get(self._needed_for(parts), [p.key for p in parts], sync=False))
+        return execution.submit(client, self.nodes, [part.key for part in parts])
 
     def held(self, part: Any) -> Any:
         return part if isinstance(part, TaskRef) else self.value(part)
-
-    def _needed_for(self, results: list[Any]) -> dict[Any, Any]:
-        return dict(cull(self.nodes, [result.key for result in results])[0])
 
     def array(
         self, parts: list[list[Any]], chunks: Any, dtype: Any, *, sparse: bool = False
@@ -160,7 +150,7 @@ class Immediate(Graph):
     """The same interface for small work in memory: each task is called as it is added."""
 
     def __init__(self) -> None:
-        self.in_process = True
+        self.in_process, self._steps = True, []
 
     def value(self, value: Any) -> Any:
         return value
@@ -173,12 +163,6 @@ class Immediate(Graph):
 
     def compute(self, result: Any) -> Any:
         return result
-
-
-def active_client() -> Any:
-    """The `distributed.Client` that is the active scheduler, or None."""
-    owner = getattr(get_scheduler(), "__self__", None)
-    return owner if type(owner).__module__.startswith("distributed") else None
 
 
 def _with_row_chunks_only(array: da.Array) -> da.Array:

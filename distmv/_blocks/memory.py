@@ -1,14 +1,32 @@
 """Refuses work that cannot fit in memory, before it starts."""
 
 import sys
+from dataclasses import dataclass
 
 import psutil
 from dask.utils import format_bytes
 
-from distmv._blocks.graph import active_client
+from distmv._blocks.execution import active_client
 
 _ALWAYS_FITS = 128 * 2**20
 _SMALLEST_CONTAINER = 2**30
+# A worker process with distmv, its libraries and their buffers loaded.
+_WORKER_BYTES = 240 * 2**20
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a fit will do, as far as the shape of the data tells."""
+
+    solver: str
+    passes: int
+    client_bytes: float
+    task_bytes: float
+
+    @property
+    def worker_bytes(self) -> float:
+        """The peak of a worker with one thread."""
+        return _WORKER_BYTES + self.task_bytes
 
 
 class TooLargeError(MemoryError, ValueError):

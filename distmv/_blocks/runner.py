@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 from dask.base import persist
 
-from distmv._blocks.graph import Graph, Immediate, inside_task
+from distmv._blocks.execution import inside_task
+from distmv._blocks.graph import Graph, Immediate
 from distmv._blocks.sources import (
     TASK_WORK,
     THREAD_WORK,

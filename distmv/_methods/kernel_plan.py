@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from distmv._blocks.graph import active_client
-from distmv._blocks.memory import require_memory
+from distmv._blocks.execution import active_client
+from distmv._blocks.memory import Plan, require_memory
 from distmv._blocks.sources import BLOCK_BYTES, row_bytes
 from distmv._data.views import View
 from distmv._methods.kernel_choice import KernelSettings
@@ -22,14 +22,10 @@ _SPARE_ROWS = 1000
 
 
 @dataclass(frozen=True)
-class KernelPlan:
-    solver: str
+class KernelPlan(Plan):
     whole_kernels: bool  # the n × n route
     ranks: list[int | None]  # None where the columns themselves are the features
     sample_size: int
-    passes: int
-    client_bytes: float
-    task_bytes: float
 
 
 def plan_kernel_fit(
@@ -52,7 +48,7 @@ def plan_kernel_fit(
         need = len(views) * 8.0 * n_rows**2 + 3 * n_rows * sum(data_bytes)
         remedy = 'Use solver="nystroem", whose memory does not grow with the rows.'
         require_memory(f"The exact solver on {n_rows:,} rows", remedy, here=need)
-        return KernelPlan(solver, True, [n_rows] * len(views), n_rows, 1, need, 2 * BLOCK_BYTES)
+        return KernelPlan(solver, 1, need, 2 * BLOCK_BYTES, True, [n_rows] * len(views), n_rows)
 
     # Only the sampled columns of a Gram matrix are kept.
     kept_bytes = sum(
@@ -79,4 +75,4 @@ def plan_kernel_fit(
         client += 0 if active_client() else 8.0 * n_rows * total
     remedy = 'Use solver="nystroem" with a lower rank, such as rank=500.'
     require_memory(f"A fit on {total:,} features in all", remedy, here=client, per_task=task)
-    return KernelPlan(solver, False, ranks, sample_size, passes, client, task)
+    return KernelPlan(solver, passes, client, task, False, ranks, sample_size)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from distmv._blocks.memory import require_memory
+from distmv._blocks.memory import Plan, require_memory
 from distmv._blocks.runner import reduce_rows, take_rows
 from distmv._blocks.sources import BLOCK_BYTES, Source, as_dask, is_lazy, row_bytes
 from distmv._data.survey import Survey, sample_numbers, survey
@@ -42,12 +42,8 @@ class GraphSettings:
 
 
 @dataclass(frozen=True)
-class ManifoldPlan:
-    solver: str
+class ManifoldPlan(Plan):
     graph_rows: int
-    passes: int
-    client_bytes: float
-    task_bytes: float
 
 
 def plan_manifold(
@@ -75,7 +71,7 @@ def plan_manifold(
         client, task = client + graph_bytes + held, 3 * BLOCK_BYTES + held
     remedy = 'Use solver="landmark", with few enough n_landmarks.'
     require_memory(f"A graph of {size:,} rows", remedy, here=client, per_task=task)
-    return ManifoldPlan(solver, size, 3 if solver == "full" else 2, client, task)
+    return ManifoldPlan(solver, 3 if solver == "full" else 2, client, task, size)
 
 
 @dataclass(frozen=True)

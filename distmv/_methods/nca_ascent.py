@@ -40,6 +40,8 @@ class Progress:
     curve: list[float] = field(default_factory=list)  # at the start, then after each iteration
     perplexity: float = 0.0
     outcome: str = "running"  # then "converged", "stalled" or "out of iterations"
+    n_swept: int = 0  # partitions done, and the sum of what they reached
+    sweep_sums: Any = 0.0
 
     @property
     def n_iter(self) -> int:

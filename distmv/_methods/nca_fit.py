@@ -11,14 +11,15 @@ import dask.array as da
 import numpy as np
 
 from distmv._blocks.graph import Immediate
-from distmv._blocks.memory import require_memory
+from distmv._blocks.memory import Plan, require_memory
+from distmv._blocks.progress import progress_bar, with_progress
 from distmv._blocks.runner import gather_rows, graph_for
 from distmv._blocks.sources import BLOCK_BYTES, Source, scaled_row_bytes
 from distmv._blocks.threads import single_threaded_blas
 from distmv._data.survey import sample_numbers, survey
 from distmv._data.views import View
 from distmv._methods.nca_ascent import AscentSettings, Progress, ascend
-from distmv._methods.nca_objective import Evaluation, Objective, evaluation_work
+from distmv._methods.nca_objective import Objective, evaluation_work
 from distmv._methods.nca_rows import LabelledRows, Preparation
 from distmv._methods.nca_start import SAMPLE_ROWS, choose_start, column_weightings, given_start
 from distmv._numerics.arrays import Array, Rows, spans, stack_rows
@@ -38,15 +39,11 @@ _PARTITION_STEPS = 5
 
 
 @dataclass(frozen=True)
-class NCAPlan:
-    solver: str
+class NCAPlan(Plan):
     n_neighbors: int | None
     n_partitions: int  # 1 where the objective is summed over all rows at once
     climbed_rows: int
     dtype: Any
-    passes: int
-    client_bytes: float
-    task_bytes: float
 
 
 def plan_nca(view: View, depth: int, solver: str, n_neighbors: int | None) -> NCAPlan:
@@ -73,7 +70,7 @@ def plan_nca(view: View, depth: int, solver: str, n_neighbors: int | None) -> NC
     work = f"NCA from {view.width:,} columns to {depth:,} on {n_rows:,} rows"
     require_memory(work, remedy, here=client, per_task=task)
     dtype = np.float64 if exact_work <= _MOST_FLOAT64_WORK else np.float32
-    return NCAPlan(solver, count, n_partitions, climbed, dtype, 2 + swept, client, task)
+    return NCAPlan(solver, 2 + swept, client, task, count, n_partitions, climbed, dtype)
 
 
 class NCAFit:
@@ -122,52 +119,70 @@ class NCAFit:
             start = given_start(init * deviation, weightings)
         return Progress(start.transformation, start.weights)
 
-    def run(self, progress: Progress, report: Callable[[Progress], None]) -> Progress:
+    def run(
+        self,
+        progress: Progress,
+        report: Callable[[Progress], None],
+        save: Callable[[Progress], None] | None,
+    ) -> Progress:
+        """Go on from `progress`. `report` hears of each iteration, and `save` of every advance."""
         swept = self.plan.n_partitions > 1
         settings = replace(self.settings, max_iter=self.settings.max_iter - swept)
         objective = Objective(self._rows, logarithm=settings.logarithm, dtype=self.plan.dtype)
-        with single_threaded_blas():  # BLAS threads that spin between steps would slow the tasks
-            ascend(objective, progress, settings, report)
-        if swept:
+        keep = save or (lambda progress: None)
+        with (
+            progress_bar("distmv: NCA", settings.max_iter, progress.n_iter) as advance,
+            single_threaded_blas(),  # BLAS threads that spin between steps would slow the tasks
+        ):
+
+            def after_step(progress: Progress) -> None:
+                keep(progress)
+                report(progress)
+                if advance is not None:
+                    advance(1)
+
+            keep(ascend(objective, progress, settings, after_step))
+        if swept and progress.n_swept < self.plan.n_partitions:
             del objective, self._rows
-            self._sweep(progress)
+            self._sweep(progress, save)
             report(progress)
         return progress
 
-    def _sweep(self, progress: Progress) -> None:
+    def _sweep(self, progress: Progress, save: Callable[[Progress], None] | None) -> None:
         """Every partition takes a few steps from the same map, and the map becomes their mean."""
         count = self.plan.n_partitions
         edges = np.linspace(0, self.n_rows, _STRIPES * count + 1).astype(np.int64).tolist()
         settings = replace(self.settings, max_iter=_PARTITION_STEPS)
         state = (Progress(progress.transformation, progress.weights), self._preparation, settings)
         # The pieces of a Dask array wait in memory for their partition, so they go in batches.
-        batch = 8 if isinstance(self.data[0], da.Array) else 256
-        totals = []
-        for partitions in spans(count, batch):
+        batch = 8 if isinstance(self.data[0], da.Array) else 32 if save else 1024
+        todo = range(progress.n_swept, count)
+        for part in with_progress("distmv: NCA partitions", list(spans(len(todo), batch))):
+            stripes = [i for first in todo[part] for i in range(first, len(edges) - 1, count)]
             graph = graph_for(self.data, math.inf)
-            starts = [range(p, len(edges) - 1, count) for p in range(count)[partitions]]
-            pieces = graph.blocks(self.data, [slice(*edges[i : i + 2]) for s in starts for i in s])
+            pieces = graph.blocks(self.data, [slice(*edges[i : i + 2]) for i in stripes])
             shared = graph.value(state)
             parts = (
                 graph.task(_climb_partition, shared, pieces[own])
                 for own in spans(len(pieces), _STRIPES)
             )
-            totals.append(graph.compute(graph.merged(add, parts)))
-        total = sum(totals[1:], totals[0])
-        progress.transformation, progress.perplexity = (
-            total.gradient / count,
-            total.perplexity / count,
-        )
-        progress.curve.append(total.value * self.plan.climbed_rows / self.n_rows)
+            progress.sweep_sums = progress.sweep_sums + graph.compute(graph.merged(add, parts))
+            progress.n_swept += len(todo[part])
+            if progress.n_swept == count:
+                value, progress.perplexity, *flat = progress.sweep_sums / count
+                progress.transformation = np.reshape(flat, progress.transformation.shape)
+                progress.curve.append(float(value))
+            if save is not None:
+                save(progress)
 
 
 def _climb_partition(
     state: tuple[Progress, Preparation, AscentSettings], pieces: list[list[Rows]]
-) -> Evaluation:
-    """The value, perplexity and map (in the place of a gradient) that a partition reaches."""
+) -> Array:
+    """The value, the perplexity and the flattened map that a partition reaches."""
     start, preparation, settings = state
     data: list[Source] = [stack_rows(list(parts)) for parts in zip(*pieces, strict=True)]
     rows = LabelledRows(data, preparation, Immediate)
     objective = Objective(rows, logarithm=settings.logarithm, dtype=preparation.dtype)
     reached = ascend(objective, replace(start, curve=[]), settings)
-    return Evaluation(reached.curve[-1], reached.perplexity, reached.transformation)
+    return np.concatenate([[reached.curve[-1], reached.perplexity], reached.transformation.ravel()])

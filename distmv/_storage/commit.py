@@ -5,10 +5,11 @@ them the store's contents, and they move to their places afterwards. That needs 
 folder, so it holds on object stores too.
 """
 
+import errno
 import re
 import uuid
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import zarr
@@ -17,6 +18,7 @@ from distmv._blocks.sources import Source
 from distmv._storage.location import FORMAT_VERSION, METADATA, Location, Manifest, sealed
 from distmv._storage.writing import write_members
 
+_UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 _STAGING = ".distmv-staging-"
 _OUR_DEBRIS = re.compile(rf"{re.escape(_STAGING)}\w+|zarr\.\w+\.partial")
 _OUR_FILES = re.compile(r"((counts|indices|values)/)?(zarr\.json|c(/\d+)*)|(.*/)?\.DS_Store")
@@ -31,27 +33,68 @@ def write_store(
     overwrite: bool,
 ) -> None:
     """Write `members` as arrays and `content` into the manifest."""
-    existed = location.exists()
-    old = _claim(location, kind, list(members), overwrite=overwrite)
+
+    def fill(folder: Location, write_id: str) -> dict[str, Any]:
+        return write_members(folder, members, write_id)
+
+    fill_store(location, kind, content, list(members), fill, overwrite=overwrite)
+
+
+def fill_store(
+    location: Location,
+    kind: str,
+    content: dict[str, Any],
+    names: list[str],
+    fill: Callable[[Location, str], dict[str, Any]],
+    *,
+    overwrite: bool,
+) -> None:
+    """`fill(folder, write_id)` writes some of the arrays `names`, and returns their records."""
     write_id = uuid.uuid4().hex
     staging = _STAGING + write_id
-    try:
-        records = write_members(location / staging, members, write_id)
-        if not all((location / staging / name).metadata() for name in members):
+    with _claimed(location, kind, names, staging, overwrite=overwrite) as old:
+        records = fill(location / staging, write_id)
+        if not all((location / staging / name).metadata() for name in records):
             raise OSError(f"Another process wrote to {location} at the same time.")
-    except BaseException:
-        with suppress(OSError):
-            (location / staging).remove()
-            if not old["complete"]:
-                (location / METADATA).remove()
-                if not existed and not location.children():
-                    location.remove()
-        raise
     retired = [name for name in old["members"] if name not in records]
     manifest = _manifest(kind, complete=True, members=records, content=content)
     manifest["pending"] = {"folder": staging, "retired": retired}
     _publish(location, manifest)
     _settle(location, manifest)
+
+
+def require_writable(location: Location, kind: str, *, overwrite: bool) -> None:
+    """Raise now what a write would raise later, and leave things as they are."""
+    staging = _STAGING + uuid.uuid4().hex
+    with suppress(_Trial), _claimed(location, kind, [], staging, overwrite=overwrite):
+        zarr.create_group((location / staging).store(read_only=False))
+        raise _Trial
+
+
+class _Trial(Exception):
+    """Ends a write that was only a trial."""
+
+
+@contextmanager
+def _claimed(
+    location: Location, kind: str, names: list[str], staging: str, *, overwrite: bool
+) -> Iterator[Manifest]:
+    """Gives the present manifest, and undoes the claim and the staging if the body fails."""
+    existed, old = location.exists(), None
+    try:
+        yield (old := _claim(location, kind, names, overwrite=overwrite))
+    except BaseException as error:
+        with suppress(OSError):
+            if old is not None:
+                (location / staging).remove()
+                if not old["complete"]:
+                    (location / METADATA).remove()
+            if not existed and not location.children():
+                location.remove()
+        if isinstance(error, OSError) and error.errno in _UNWRITABLE:
+            cause = f"Cannot write {location}: {error.strerror}. What was there is unchanged"
+            raise OSError(error.errno, cause) from error
+        raise
 
 
 def member_location(location: Location, manifest: Manifest, name: str) -> Location:

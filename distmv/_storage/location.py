@@ -12,6 +12,8 @@ import fsspec
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
+from distmv._extras import require
+
 FORMAT_VERSION = 1
 METADATA = "zarr.json"
 
@@ -32,6 +34,8 @@ class Location:
         url = os.fspath(path).removeprefix("file://").removeprefix("local://")
         if "://" not in url:  # workers may start in another folder
             return cls(str(Path(url).expanduser().resolve()), {})
+        if "s3://" in url:
+            require("s3fs", "s3")
         return cls(url.rstrip("/"), dict(options or {}))
 
     def __str__(self) -> str:
@@ -116,6 +120,11 @@ class Location:
         if manifest is not None and manifest["kind"] != kind:
             raise ValueError(f"{self} is a {manifest['kind']} store, not a {kind} store.")
         return manifest
+
+
+def natural_order(name: str) -> list[Any]:
+    """A sort key that puts "part2" before "part10"."""
+    return [int(run) if run.isdecimal() else run for run in re.split(r"(\d+)", name)]
 
 
 def digest(document: dict[str, Any], *, without: str) -> str:

@@ -23,7 +23,7 @@ class StoredRows(Reader):
         self.shape, self.dtype = tuple(record["shape"]), np.dtype(record["dtype"])
         self.chunk_rows = record["chunk_rows"]
         if record["layout"] == "sparse":
-            self.entries_per_row = record.get("entries", 0) / max(self.shape[0], 1)
+            self.entries_per_row = record["entries"] / max(self.shape[0], 1)
         for part in record["digests"]:
             self._checked(part)
 

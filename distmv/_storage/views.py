@@ -62,12 +62,8 @@ def write_views(
         Passed to fsspec, and never stored.
     """
     named = _named_views(views, columns)
-    members: dict[str, Source] = {}
-    entries = []
-    for position, (name, view) in enumerate(named.items()):
-        member = _member_name(name, position, [*members, *_RESERVED])
-        members[member] = view.source
-        entries.append({"name": name, "member": member, "columns": view.columns})
+    entries = view_entries({name: view.columns for name, view in named.items()})
+    members = {entry["member"]: named[entry["name"]].source for entry in entries}
     if index is None:
         indexes = (view.index for view in named.values() if view.index is not None)
         index = next((own for own in indexes if not is_row_count(own)), None)
@@ -105,9 +101,18 @@ def _named_views(views: Any, columns: Any) -> dict[str, View]:
                 raise ValueError(f"{view.name} has {view.width} columns, and needs as many names.")
             view = replace(view, columns=[str(column) for column in names])
         named[name] = view
-    if not named:
-        raise ValueError("No view was given.")
     return named
+
+
+def view_entries(columns: Mapping[str, list[str] | None]) -> list[dict[str, Any]]:
+    """The manifest's entry for each view, from its name and its columns' names."""
+    if not columns:
+        raise ValueError("No view was given.")
+    entries: list[dict[str, Any]] = []
+    for position, (name, own) in enumerate(columns.items()):
+        member = _member_name(name, position, [*[e["member"] for e in entries], *_RESERVED])
+        entries.append({"name": name, "member": member, "columns": own})
+    return entries
 
 
 def _member_name(name: str, position: int, taken: list[str]) -> str:
@@ -162,7 +167,7 @@ class _OurGroup(PlainGroup):
         if name in self.manifest["members"]:
             return StoredRows(self.location, self.manifest, name).to_dask()
         added_by_user = name in self.location.children()
-        return open_foreign(self.location).array(name) if added_by_user else None
+        return super().array(name) if added_by_user else None
 
     def columns(self, name: str) -> list[str] | None:
         names: list[str] | None = self.entries[name]["columns"]

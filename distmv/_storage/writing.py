@@ -1,8 +1,9 @@
 """Streams sources into Zarr arrays. Each task writes whole chunks, so none needs a lock."""
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,23 +37,53 @@ def write_members(folder: Location, members: Mapping[str, Source], write_id: str
         by_length[source.shape[0]][name] = source
     records = {}
     for n_rows, group in by_length.items():
-        sizes = [_TEXT_BYTES if _layout(s) == "text" else row_bytes(s) for s in group.values()]
-        chunk_rows = min(2 ** int(math.log2(max(_CHUNK_BYTES / max(sizes), 1))), max(n_rows, 1))
-        targets = [
-            _Target(folder / n, n, _layout(s), chunk_rows, s.dtype) for n, s in group.items()
-        ]
-        for target, source in zip(targets, group.values(), strict=True):
-            records[target.name] = _create(target, source, write_id)
-        if n_rows == 0:
-            continue
-        plan = list(spans(n_rows, in_chunks(int(BLOCK_BYTES / sum(sizes)), chunk_rows)))
-        tallies = reduce_rows(_write_block, _merge, list(group.values()), targets, plan=plan)
-        for target, (longest, entries) in zip(targets, tallies, strict=True):
-            if target.layout == "text":
-                records[target.name]["dtype"] = f"<U{max(longest, 1)}"
-            elif target.layout == "sparse":
-                records[target.name]["entries"] = entries
+        targets, block_rows = _create_all(folder, group, write_id, n_rows)
+        tallies = [(0, 0)] * len(targets)
+        if n_rows:
+            plan = list(spans(n_rows, block_rows))
+            tallies = reduce_rows(_write_block, _merge, list(group.values()), targets, plan=plan)
+        for target, source, tally in zip(targets, group.values(), tallies, strict=True):
+            records[target.name] = _record(target, source.shape, tally, write_id)
     return records
+
+
+def append_members(
+    folder: Location, batches: Iterator[dict[str, Array]], write_id: str
+) -> dict[str, Any]:
+    """As `write_members`, for dense batches of rows whose total is not known ahead."""
+    held = next(batches)
+    targets = _create_all(folder, held, write_id, None)[0]
+    tallies, written, chunk_rows = [(0, 0)] * len(targets), 0, targets[0].chunk_rows
+    for batch in itertools.chain(batches, [None]):
+        if batch is not None:
+            held = {name: np.concatenate([held[name], batch[name]]) for name in held}
+        ready = len(held[targets[0].name])
+        ready -= 0 if batch is None else ready % chunk_rows
+        if ready:
+            blocks = [rows[:ready] for rows in held.values()]
+            for target, block in zip(targets, blocks, strict=True):
+                _writable(target.location).resize((written + ready, *block.shape[1:]))
+            tallies = _merge(
+                tallies, _write_block(targets, blocks, slice(written, written + ready))
+            )
+            held, written = {name: rows[ready:] for name, rows in held.items()}, written + ready
+    return {
+        target.name: _record(target, (written, *rows.shape[1:]), tally, write_id)
+        for target, rows, tally in zip(targets, held.values(), tallies, strict=True)
+    }
+
+
+def _create_all(
+    folder: Location, group: Mapping[str, Source], write_id: str, n_rows: int | None
+) -> tuple[list[_Target], int]:
+    """Arrays with the same rows in each chunk, and the number of rows to write at a time."""
+    sizes = [_TEXT_BYTES if _layout(s) == "text" else row_bytes(s) for s in group.values()]
+    chunk_rows = 2 ** int(math.log2(max(_CHUNK_BYTES / max(sizes), 1)))
+    chunk_rows = chunk_rows if n_rows is None else min(chunk_rows, max(n_rows, 1))
+    targets = [_Target(folder / n, n, _layout(s), chunk_rows, s.dtype) for n, s in group.items()]
+    for target, source in zip(targets, group.values(), strict=True):
+        _create(target, [n_rows or 0, *map(int, source.shape[1:])], write_id)
+    return targets, in_chunks(int(BLOCK_BYTES / sum(sizes)), chunk_rows)
 
 
 def _layout(source: Source) -> str:
@@ -61,9 +92,9 @@ def _layout(source: Source) -> str:
     return "text" if source.dtype.kind in "OSTU" else "dense"
 
 
-def _create(target: _Target, source: Source, write_id: str) -> dict[str, Any]:
-    shape, rows = [int(size) for size in source.shape], target.chunk_rows
-    dtype = np.dtype("U1" if target.layout == "text" else source.dtype.newbyteorder("="))
+def _create(target: _Target, shape: list[int], write_id: str) -> None:
+    rows = target.chunk_rows
+    dtype = str if target.layout == "text" else target.dtype.newbyteorder("=")
     parts: dict[str, Any] = {"": (shape, [rows, *[max(size, 1) for size in shape[1:]]], dtype)}
     attributes: dict[str, Any] = {"distmv_write": write_id}
     if target.layout == "sparse":
@@ -76,26 +107,38 @@ def _create(target: _Target, source: Source, write_id: str) -> dict[str, Any]:
             "values": (ragged, chunks, dtype),
         }
         zarr.create_group(target.location.store(read_only=False), attributes=attributes)
-    digests = {}
     for part, (part_shape, chunks, part_type) in parts.items():
         location = target.location / part if part else target.location
         zarr.create_array(
             location.store(read_only=False),
             shape=part_shape,
             chunks=tuple(chunks),
-            dtype=str if target.layout == "text" else part_type,
+            dtype=part_type,
             compressors=[BloscCodec(cname="lz4", clevel=1), Crc32cCodec()],
             attributes=attributes,
             zarr_format=3,
         )
-        digests[part] = digest(location.metadata() or {}, without="attributes")
+
+
+def _record(
+    target: _Target, shape: tuple[int, ...], tally: tuple[int, int], write_id: str
+) -> dict[str, Any]:
+    (longest, entries), place = tally, target.location
+    parts = {name: place / name for name in ("counts", "indices", "values")}
+    dtype = (
+        f"<U{max(longest, 1)}" if target.layout == "text" else target.dtype.newbyteorder("=").str
+    )
     return {
         "layout": target.layout,
-        "shape": shape,
-        "dtype": dtype.str,
-        "chunk_rows": rows,
+        "shape": list(map(int, shape)),
+        "dtype": dtype,
+        "chunk_rows": target.chunk_rows,
+        "entries": entries,
         "write": write_id,
-        "digests": digests,
+        "digests": {
+            name: digest(part.metadata() or {}, without="attributes")
+            for name, part in (parts if target.layout == "sparse" else {"": place}).items()
+        },
     }
 
 

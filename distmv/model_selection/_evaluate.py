@@ -16,6 +16,7 @@ from sklearn.base import clone
 
 from distmv._blocks import sources
 from distmv._blocks.graph import Graph
+from distmv._blocks.progress import with_progress
 from distmv._blocks.runner import map_in_process
 from distmv._methods.fold_moments import FoldMoments
 from distmv._numerics.arrays import Rows, spans
@@ -65,16 +66,18 @@ def evaluate(
 ) -> Iterator[list[Outcome]]:
     """Outcomes in batches, for all but the (candidate, fold) pairs that are `done`."""
     small: list[tuple[Job, int]] = []
+    large: list[Callable[[], list[Outcome]]] = []  # each of these is spread over the workers itself
     for family in _families(job):
         todo = [fold for fold in range(len(folds)) if (min(family.models), fold) not in done]
         if not todo:
             continue
         if _shares_a_pass(family, data, folds):
-            yield _from_one_pass(family, data, folds)
+            large.append(partial(_from_one_pass, family, data, folds))
         elif _is_small(family, data, folds[0]):
             small += [(family, fold) for fold in todo]
-        else:  # each fit is spread over the workers itself
-            yield from (_on_fold(data, folds[fold], family, fold) for fold in todo)
+        else:
+            large += [partial(_on_fold, data, folds[fold], family, fold) for fold in todo]
+    yield from (step() for step in with_progress("distmv: search", large))
     for batch in spans(len(small), _TASKS_PER_CHECKPOINT if in_steps else max(len(small), 1)):
         graph = Graph()
         (blocks,) = graph.blocks(data.sources, [slice(0, data.n_rows)])

@@ -1,5 +1,6 @@
 """Neighbourhood components analysis."""
 
+import os
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from distmv._blocks.memory import Plan
 from distmv._data.labels import as_labels, find_classes
 from distmv._data.views import View, as_view, require_columns
 from distmv._methods.nca_ascent import AscentSettings, Progress
@@ -111,8 +113,11 @@ class NeighborhoodComponentsAnalysis(
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit to rows `X`, of shape (n_rows, n_columns), and class labels `y`."""
+    def fit(self, X: Any, y: Any, *, checkpoint: str | os.PathLike[str] | None = None) -> Self:
+        """Fit to rows `X`, of shape (n_rows, n_columns), and class labels `y`.
+
+        With `checkpoint`, each iteration is kept at that path, and the same call goes on from it.
+        """
         view = as_view(X, "X")
         labels = as_labels(y, view)
         init, depth = self._start(view)
@@ -127,7 +132,14 @@ class NeighborhoodComponentsAnalysis(
                 flat = (progress.transformation * fit.scaling.factor).ravel()
                 self.callback(flat, progress.n_iter)
 
-        progress = fit.run(fit.start(init), report)
+        if checkpoint is None:
+            progress = fit.run(fit.start(init), report, None)
+        else:
+            from distmv._storage.checkpoints import Checkpoint  # Zarr is slow to import
+
+            kept = Checkpoint(checkpoint, fit.data, [self, init])
+            start = Progress(**state) if (state := kept.load()) else fit.start(init)
+            progress = fit.run(start, report, lambda progress: kept.save(vars(progress)))
         self.components_: Array = progress.transformation * fit.scaling.factor
         self.n_iter_, self.objective_curve_ = progress.n_iter, np.array(progress.curve)
         self.effective_n_neighbors_, self.solver_ = progress.perplexity, plan.solver
@@ -139,6 +151,11 @@ class NeighborhoodComponentsAnalysis(
         self._keep_rows(view, labels, classes, fit.scaling.shift)
         _warn_if_unfinished(progress, plan, settings)
         return self
+
+    def plan(self, X: Any) -> Plan:
+        """The `solver`, `passes`, `worker_bytes` and `client_bytes` that a fit would have."""
+        view = as_view(X, "X")
+        return self._plan(view, self._start(view)[1])
 
     def _keep_rows(self, view: View, labels: View, classes: Array, mean: Array) -> None:
         """The classifier keeps its voters here."""

@@ -4,21 +4,24 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
-from sklearn.base import BaseEstimator
+import numpy as np
 from sklearn.exceptions import NotFittedError
 
+from distmv._blocks.memory import Plan
 from distmv._data.views import View, as_view, as_views, require_columns
 from distmv._methods.criteria import pairwise_cca
 from distmv._methods.problem import Criterion, Problem, Solution
 from distmv._methods.projections import Projection, paired_stats
 from distmv._methods.regression import Regression
+from distmv._numerics.arrays import Array
 from distmv._numerics.paired import mean_correlations
 from distmv._parameters import integer, seed_of
+from distmv.nonparametric._frames import FrameOutput
 
 _SOLVE_PARAMS = ("latent_dimensions", "c", "view_weights", "max_iter", "tol")
 
 
-class MultiViewEstimator(BaseEstimator):  # type: ignore[misc]
+class MultiViewEstimator(FrameOutput):
     latent_dimensions: int
     projections_: list[Projection]
 
@@ -41,8 +44,11 @@ class MultiViewEstimator(BaseEstimator):  # type: ignore[misc]
         self._keep(views, problem, solution)
         return problem
 
-    def _plan(self, views: Sequence[View]) -> Any:
-        """The solver, passes and memory of a fit, from the shapes alone."""
+    def plan(self, views: Sequence[Any]) -> Plan:
+        """The `solver`, `passes`, `worker_bytes` and `client_bytes` that a fit would have."""
+        return self._plan(self._training_views(views))
+
+    def _plan(self, views: Sequence[View]) -> Plan:
         raise NotImplementedError
 
     def _problem(self, views: Sequence[View], plan: Any) -> Problem:
@@ -111,10 +117,18 @@ class MultiViewEstimator(BaseEstimator):  # type: ignore[misc]
         list of arrays of shape (n_rows, latent_dimensions), or None for an absent view
             NumPy for in-memory input; a lazy Dask array for Dask or Zarr input.
         """
-        return self._scores(views)
+        checked, names = self._new_views(views), self.get_feature_names_out()
+        pairs = zip(checked, self._scores(checked), strict=True)
+        return [view and self._as_output(scores, [view], names) for view, scores in pairs]
 
-    def _scores(self, views: Sequence[Any]) -> list[Any]:
-        pairs = zip(self._new_views(views), self.projections_, strict=True)
+    def get_feature_names_out(self, input_features: None = None) -> Array:
+        """The names of the columns of each view's scores."""
+        self._require_fitted()
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{k}" for k in range(len(self.correlations_))], dtype=object)
+
+    def _scores(self, views: list[View | None]) -> list[Any]:
+        pairs = zip(views, self.projections_, strict=True)
         return [None if view is None else projection.apply(view) for view, projection in pairs]
 
     def fit_transform(self, views: Sequence[Any], y: None = None) -> list[Any]:
@@ -122,7 +136,7 @@ class MultiViewEstimator(BaseEstimator):  # type: ignore[misc]
 
     def score(self, views: Sequence[Any], y: None = None) -> float:
         """The mean over components of the mean correlation between the views that are present."""
-        scores = [own for own in self._scores(views) if own is not None]
+        scores = [own for own in self._scores(self._new_views(views)) if own is not None]
         if len(scores) < 2 or len(scores[0]) < 2:
             raise ValueError("A correlation needs at least two views and two rows.")
         return float(mean_correlations(paired_stats(as_views(scores)).products).mean())
@@ -132,17 +146,27 @@ class MultiViewEstimator(BaseEstimator):  # type: ignore[misc]
 
         `views` is as for `transform`. The results are lazy if any view is.
         """
-        regression = self._regression()
-        scores = {i: own for i, own in enumerate(self._scores(views)) if own is not None}
-        mean = as_view(sum(scores.values()) / len(scores), "the scores")
-        return [regression.onto(view, list(scores)).apply(mean) for view in range(len(views))]
+        regression, checked = self._regression(), self._new_views(views)
+        scores = {i: own for i, own in enumerate(self._scores(checked)) if own is not None}
+        mean, given = (
+            as_view(sum(scores.values()) / len(scores), "scores"),
+            [*filter(None, checked)],
+        )
+        return [
+            self._as_output(regression.onto(view, list(scores)).apply(mean), given, names)
+            for view, names in enumerate(self.column_names_)
+        ]
 
     def inverse_transform(self, scores: Sequence[Any]) -> list[Any]:
         """Each view in its own units, by least squares from its own scores. None gives None."""
         regression, given = self._regression(), self._given_views(scores)
         for own in filter(None, given):
             require_columns(own, len(self.correlations_), None, "a score array")
-        return [own and regression.onto(i, [i]).apply(own) for i, own in enumerate(given)]
+        return [
+            own
+            and self._as_output(regression.onto(i, [i]).apply(own), [own], self.column_names_[i])
+            for i, own in enumerate(given)
+        ]
 
     def _regression(self) -> Regression:
         self._require_fitted()

@@ -105,7 +105,7 @@ def test_votes_and_perplexity_follow_the_softmax(small_blocks):
 @pytest.mark.parametrize("init", ["pca", "lda"])
 def test_starts_are_pca_and_lda(monkeypatch, small_blocks, init, widest):
     monkeypatch.setattr(nca_start, "_WIDEST_COVARIANCE", widest)
-    monkeypatch.setattr(nca_fit.NCAFit, "run", lambda self, start, report: _finished(start))
+    monkeypatch.setattr(nca_fit.NCAFit, "run", lambda self, start, *hooks: _finished(start))
     wine, kinds = load_wine(return_X_y=True)
     standard = (wine - wine.mean(axis=0)) / wine.std(axis=0)
     peer = PCA(2) if init == "pca" else LinearDiscriminantAnalysis()

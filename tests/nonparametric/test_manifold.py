@@ -102,8 +102,7 @@ def test_unconverged_eigenvectors_warn(monkeypatch):
 
 def test_auto_solver_goes_by_rows_and_width():
     def solver(*shape):
-        model = ManifoldCCA()
-        return model._plan(model._training_views([da.zeros(shape)] * 2)).solver
+        return ManifoldCCA().plan([da.zeros(shape)] * 2).solver
 
     assert [solver(200_000, 3), solver(60_000, 392)] == ["full"] * 2
     assert [solver(1_000_000, 3), solver(200_000, 392)] == ["landmark"] * 2

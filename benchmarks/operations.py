@@ -1,0 +1,137 @@
+"""Importing, very long data, planned memory, and the cost of more workers."""
+
+import time
+from functools import partial
+
+import numpy as np
+
+from benchmarks.data import Inputs, head
+from benchmarks.harness import Result, benchmark, measure, measure_on, megabytes, run, small_cluster
+from benchmarks.kcca import stored_signal
+
+
+def table_file(inputs: Inputs, kind: str) -> Result:
+    import duckdb
+
+    n_rows = inputs.size(2_100_000 if kind == "csv" else 5_000_000)
+    columns = ", ".join(f"random() x{number}" for number in range(50))
+    query = f"COPY (SELECT {columns} FROM range({n_rows})) TO '{inputs.scratch}/table.{kind}'"
+    duckdb.execute(query)
+    return Result(0, (inputs.scratch / f"table.{kind}").stat().st_size / 2**20)
+
+
+def import_table(inputs: Inputs, kind: str, way: str) -> Result:
+    import duckdb
+    import zarr
+    from zarr.codecs import BloscCodec, Crc32cCodec
+
+    from distmv import import_files
+
+    file, path = inputs.scratch / f"table.{kind}", inputs.scratch / f"{way}.zarr"
+
+    def bare_loop() -> None:
+        codecs = [BloscCodec(cname="lz4", clevel=1), Crc32cCodec()]
+        array = zarr.create_array(
+            path, shape=(0, 50), chunks=(8192, 50), dtype="f8", compressors=codecs, overwrite=True
+        )
+        for batch in duckdb.sql(f"FROM '{file}'").to_arrow_reader(40_960):
+            array.append(batch.to_tensor().to_numpy())
+
+    ours = partial(import_files, path, {"table": file}, overwrite=True)
+    return measure(ours if way == "distmv" else bare_loop).scored(peak_mb=megabytes())
+
+
+@benchmark
+def importing(inputs: Inputs) -> None:
+    """2 GB of CSV and of Parquet, 50 float64 columns, against a bare loop with the same reader"""
+    for kind in ("csv", "parquet"):
+        run(f"the {kind} file", table_file, inputs, kind)
+        ours, bare = (
+            run(f"{w}, {kind}", import_table, inputs, kind, w) for w in ("distmv", "bare")
+        )
+        print(f"  -> {ours.seconds / bare.seconds:.2f}× the time")
+
+
+def generated_fit(n_rows: int) -> Result:
+    import distmv
+
+    views = distmv.datasets.make_shared_signal(n_rows, 20)[0]
+    model = distmv.nonparametric.KCCA(2, kernel="rbf", solver="nystroem", rank=100)
+    with small_cluster() as client:
+        model.fit(head(views, 500_000))
+        result = measure_on(client, partial(model.fit, views))
+    return result.scored(microseconds_a_row=1e6 * result.seconds / n_rows)
+
+
+@benchmark
+def hundred_million(inputs: Inputs) -> None:
+    """KCCA on generated rows of 2 × 20 columns, rank 100, two workers of 1 GB"""
+    for n_rows in (inputs.size(10_000_000), inputs.size(100_000_000)):
+        run(f"{n_rows} rows", generated_fit, n_rows)
+
+
+def planned_fit(inputs: Inputs, name: str, n_rows: int, settings: dict) -> Result:
+    import distmv
+
+    labels = None
+    if name == "NCAClassifier":
+        model = distmv.neighbors.NCAClassifier(10, max_iter=6)
+        data, labels = distmv.datasets.make_hidden_classes(n_rows, 50)
+    else:
+        model = getattr(distmv.nonparametric, name)(2, **settings)
+        rolls = name == "ManifoldCCA"
+        data = (
+            distmv.datasets.make_swiss_rolls(n_rows)[0] if rolls else stored_signal(inputs, n_rows)
+        )
+    with small_cluster() as client:
+        result = measure_on(client, lambda: model.fit(data, labels).solver_)
+    return result.scored(planned_mb=round(model.plan(data).worker_bytes / 2**20))
+
+
+@benchmark
+def planned_memory(inputs: Inputs) -> None:
+    """the highest worker's peak, beside the plan's"""
+    for name, n_rows, settings in (
+        ("KCCA", 300_000, {}),
+        ("KCCA", 300_000, {"kernel": "rbf", "rank": 1000}),
+        ("KCCA", 150_000, {"kernel": "rbf"}),
+        ("ManifoldCCA", 100_000, {}),
+        ("ManifoldCCA", 1_000_000, {}),
+        ("NCAClassifier", 400_000, {}),
+    ):
+        run(
+            f"{name}, {n_rows}, {settings}",
+            planned_fit,
+            inputs,
+            name,
+            inputs.size(n_rows),
+            settings,
+        )
+
+
+def with_workers(inputs: Inputs, n_workers: int) -> Result:
+    import distmv
+
+    views = stored_signal(inputs, inputs.size(2_000_000))
+    model = distmv.nonparametric.KCCA(2, kernel="rbf", solver="nystroem", rank=inputs.size(500))
+    with small_cluster(n_workers) as client:
+        # In a local cluster the scheduler's thread also serves the client's connection.
+        clock = partial(client.run_on_scheduler, time.thread_time)
+        start = clock()
+        result = measure_on(client, partial(model.fit, views))
+        busy = clock() - start
+        counts = client.run(
+            lambda dask_worker: (
+                dask_worker.state.executed_count,
+                dask_worker.transfer_outgoing_bytes_total,
+            )
+        )
+    tasks, moved = np.sum(list(counts.values()), axis=0)
+    return result.scored(tasks=tasks, moved_mb=moved / 2**20, scheduler_seconds=busy)
+
+
+@benchmark
+def workers(inputs: Inputs) -> None:
+    """KCCA on 2 million rows of 2 × 100 columns in Zarr, rank 500, all on this machine"""
+    for n_workers in (2, 8, 32):
+        run(f"{n_workers} workers", with_workers, inputs, n_workers)

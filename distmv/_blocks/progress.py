@@ -1,0 +1,56 @@
+"""Progress bars for long work, in a terminal or a notebook but never in a log."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import dask.config
+
+Step = TypeVar("Step")
+DELAY_SECONDS = 2
+_showing = ContextVar("showing", default=False)
+
+
+def _wanted() -> bool:
+    """Dask's setting `distmv.progress` decides, if it is set."""
+    setting = dask.config.get("distmv.progress", None)
+    if setting is not None:
+        return str(setting).lower() not in ("false", "0", "no", "off")
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+@contextmanager
+def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], Any] | None]:
+    """A function that advances the bar, or None if there is none. Only the outermost shows."""
+    if _showing.get() or not _wanted():
+        yield None
+        return
+    with warnings.catch_warnings(action="ignore"):  # without widgets it draws text, and says so
+        from tqdm.auto import tqdm
+
+    token = _showing.set(True)
+    try:
+        with tqdm(
+            desc=label,
+            total=total,
+            initial=done,
+            delay=DELAY_SECONDS,
+            leave=False,
+            smoothing=0,
+            bar_format="{l_bar}{bar}| {elapsed}, {remaining} left",
+        ) as bar:
+            yield bar.update
+    finally:
+        _showing.reset(token)
+
+
+def with_progress(label: str, steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps of a loop, under one bar. A single step keeps its own bars."""
+    with progress_bar(label, len(steps)) if len(steps) > 1 else nullcontext() as advance:
+        for step in steps:
+            yield step
+            if advance is not None:
+                advance(1)

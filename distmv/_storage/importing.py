@@ -1,0 +1,192 @@
+"""Streams .npy, CSV and Parquet files into a store of views."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distmv._blocks.sources import Reader
+from distmv._data.views import as_view
+from distmv._extras import require
+from distmv._numerics.arrays import Array
+from distmv._storage.commit import fill_store
+from distmv._storage.location import Location
+from distmv._storage.tables import Table, TableOptions, first_value, naming, quoted
+from distmv._storage.views import PathLike, view_entries
+from distmv._storage.writing import append_members, write_members
+
+# Beyond this, DuckDB spills the pairing of rows to disk.
+_DATABASE_SETTINGS = {"memory_limit": "512MB", "autoinstall_known_extensions": False}
+
+
+class _NpyRows(Reader):
+    chunk_rows = 1
+
+    def __init__(self, path: Path) -> None:
+        try:
+            mapped = np.lib.format.open_memmap(path, "r")
+        except ValueError as error:
+            raise ValueError(
+                f"{path} is not a whole .npy file of numbers or text: {error}"
+            ) from None
+        self.path, self.shape, self.dtype = path.resolve(), mapped.shape, mapped.dtype
+
+    def read(self, rows: slice) -> Array:
+        return np.array(np.lib.format.open_memmap(self.path, "r")[rows])  # unmapped at once
+
+
+def import_files(
+    path: PathLike,
+    files: Mapping[str, PathLike],
+    *,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    drop: Sequence[str] = (),
+    keep_common: bool = False,
+    dtype: str | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    decimal: str = ".",
+    overwrite: bool = False,
+    storage_options: dict[str, Any] | None = None,
+) -> None:
+    """Stream local files into a store of views, one view for each.
+
+    Parameters
+    ----------
+    files : dict from a view's name to a .npy, Parquet or CSV file, or a folder of Parquet files
+        A one-dimensional .npy file named "labels" gives the labels.
+    id_column : str or None
+        Pairs the tables' rows, in the first one's order. None pairs them by position.
+    label_column : str or None
+        Taken from the first table that has it, and never a feature.
+    drop : list of str
+        Columns to leave out.
+    keep_common : bool
+        Keep the IDs that every table has, instead of refusing tables that differ.
+    dtype : {"float32", "float64"} or None
+        For tables. None keeps float32 columns, and makes others float64.
+    header, skip_rows, decimal
+        For CSV files: whether the first row has names, how many rows lie above it, and the
+        decimal mark. The first two are worked out if None.
+    """
+    paths = {name: Path(file) for name, file in files.items()}
+    for file in paths.values():
+        if not file.exists():
+            raise FileNotFoundError(f"There is no file {file}.")
+    arrays = {name: _NpyRows(file) for name, file in paths.items() if file.suffix == ".npy"}
+    if arrays and id_column is not None:
+        raise ValueError(f"{paths[next(iter(arrays))]} has no ID column to pair its rows by.")
+    options = TableOptions(id_column, label_column, drop, dtype, header, skip_rows, decimal)
+    with ExitStack() as stack:
+        tables = _open_tables({n: f for n, f in paths.items() if n not in arrays}, options, stack)
+        sources = {}
+        if "labels" in arrays and len(arrays["labels"].shape) == 1 and label_column is None:
+            sources["labels"] = arrays.pop("labels")
+        columns = {name: tables[name].features if name in tables else None for name in paths}
+        entries = view_entries({n: c for n, c in columns.items() if c or n in arrays})
+        members = {entry["name"]: entry["member"] for entry in entries}
+        sources |= {members[n]: as_view(own, str(paths[n])).source for n, own in arrays.items()}
+        streams = _streams(tables, members, options, keep_common)
+
+        def fill(folder: Location, write_id: str) -> dict[str, Any]:
+            records = write_members(folder, sources, write_id)
+            for stream in streams:
+                records |= append_members(folder, stream, write_id)
+            lengths = {name: record["shape"][0] for name, record in records.items()}
+            if len(set(lengths.values())) > 1:
+                raise ValueError(f"The files have different numbers of rows: {lengths}.")
+            return records
+
+        names = [*members.values(), "labels", "index"]
+        location = Location.of(path, storage_options)
+        fill_store(location, "views", {"views": entries}, names, fill, overwrite=overwrite)
+
+
+def _open_tables(
+    paths: dict[str, Path], options: TableOptions, stack: ExitStack
+) -> dict[str, Table]:
+    tables = {}
+    if paths:
+        spill = {"temp_directory": stack.enter_context(tempfile.TemporaryDirectory())}
+        database = require("duckdb", "tables").connect(config=_DATABASE_SETTINGS | spill)
+        stack.enter_context(database).execute("SET enable_progress_bar = false")
+        for number, (name, path) in enumerate(paths.items()):
+            tables[name] = table = Table(database, path, options, f"table_{number}")
+            if options.id_column not in (None, *table.types):
+                raise ValueError(
+                    f"{path} has no column {options.id_column!r}. It has {list(table.types)[:9]}. "
+                    "If rows lie above the header, pass --skip-rows."
+                )
+    known = [column for table in tables.values() for column in table.types]
+    for column in (options.label_column, *options.drop):
+        if column not in (None, *known):
+            raise ValueError(f"No table has a column {column!r}. They have {known[:9]}.")
+    for table in tables.values():
+        with naming(table.path):
+            table.require_numbers()
+    return tables
+
+
+def _streams(
+    tables: dict[str, Table], members: dict[str, str], options: TableOptions, keep_common: bool
+) -> list[Iterator[dict[str, Array]]]:
+    wanted = {"index": options.id_column, "labels": options.label_column}
+    clauses = [f"{table.name} t" for table in tables.values()]
+    if options.id_column is not None and len(tables) > 1:
+        clauses = _paired(list(tables.values()), options.id_column, keep_common)
+    streams = []
+    for (name, table), clause in zip(tables.items(), clauses, strict=True):
+        own = {
+            m: column
+            for m, column in wanted.items()
+            if column is not None and column in table.types
+        }
+        wanted = {member: column for member, column in wanted.items() if member not in own}
+        if own or table.features:
+            streams.append(_stream(table, members.get(name), own, clause))
+    return streams
+
+
+def _stream(
+    table: Table, member: str | None, vectors: dict[str, str], clause: str
+) -> Iterator[dict[str, Array]]:
+    for values, others in table.batches(list(vectors.values()), clause):
+        yield dict(zip(vectors, others, strict=True)) | ({member: values} if member else {})
+
+
+def _paired(tables: list[Table], id_column: str, keep_common: bool) -> list[str]:
+    """For each table, an SQL clause that gives its rows in the order of the first one's IDs."""
+    database, key = tables[0].database, f"{quoted(id_column)}::VARCHAR"
+
+    def first(query: str) -> Any:
+        return first_value(database, query)
+
+    for table in tables:
+        with naming(table.path):
+            database.execute(f"CREATE TABLE {table.name}_ids AS SELECT {key} id FROM {table.name}")
+        if first(f"SELECT 1 FROM {table.name}_ids WHERE id IS NULL"):
+            raise ValueError(f"{table.path} has a row with no value in column {id_column!r}.")
+        twice = first(f"SELECT id FROM {table.name}_ids GROUP BY id HAVING count(*) > 1")
+        if twice is not None:
+            raise ValueError(f"{table.path} has the ID {twice!r} more than once.")
+    database.execute(f"CREATE TABLE paired AS SELECT id, rowid place FROM {tables[0].name}_ids")
+    for table in tables[1:]:
+        for has, lacks in ((tables[0], table), (table, tables[0])):
+            odd = first(f"FROM {has.name}_ids ANTI JOIN {lacks.name}_ids USING (id)")
+            if odd is not None and not keep_common:
+                raise ValueError(
+                    f"{has.path} has the ID {odd!r}, which {lacks.path} lacks. Pass "
+                    "--keep-common to keep only the IDs that all the tables have."
+                )
+        database.execute(f"DELETE FROM paired WHERE id NOT IN (FROM {table.name}_ids)")
+    if not first("SELECT 1 FROM paired"):
+        raise ValueError(f"The tables have no value of {id_column!r} in common.")
+    moved = (
+        "SELECT 1 FROM {}_ids t LEFT JOIN paired USING (id) WHERE coalesce(place, -1) <> t.rowid"
+    )
+    join = f" JOIN paired ON t.{key} = paired.id ORDER BY paired.place"
+    return [f"{table.name} t" + join * bool(first(moved.format(table.name))) for table in tables]

@@ -1,0 +1,162 @@
+"""CSV and Parquet files as streams of batches. DuckDB parses them, and works out their dialect."""
+
+import glob
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distmv._extras import require
+from distmv._numerics.arrays import Array
+from distmv._storage.location import natural_order
+
+_BATCH_BYTES = 16 * 2**20
+_NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL.*|BOOLEAN")
+_UNNAMED = re.compile(r"column0*\d+")
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    id_column: str | None
+    label_column: str | None
+    drop: Sequence[str]
+    dtype: str | None
+    header: bool | None
+    skip_rows: int | None
+    decimal: str
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def first_value(database: Any, query: str) -> Any:
+    """The first cell of a query's result, or None if it has no rows."""
+    rows = database.sql(query).limit(1).fetchall()
+    return rows[0][0] if rows else None
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Turns the reader's errors, which run to many lines, into one that names the file."""
+    errors = require("duckdb", "tables").Error, require("pyarrow", "tables").ArrowException
+    try:
+        yield
+    except (*errors, OSError) as error:
+        cause = " ".join(re.split(r"\n\s*(?:\n|Possible|The search space)", str(error))[0].split())
+        raise ValueError(f"{path} cannot be read as a table: {cause[:400]}") from error
+
+
+class Table:
+    """One file, as the view `self.name` of a DuckDB connection."""
+
+    def __init__(self, database: Any, path: Path, options: TableOptions, name: str) -> None:
+        self.database, self.path, self.options, self.name = database, path, options, name
+        with naming(path):
+            is_parquet = path.is_dir() or path.suffix.lower() in (".parquet", ".pq")
+            relation = self._parquet() if is_parquet else self._csv()
+            self.types = dict(zip(relation.columns, map(str, relation.types), strict=True))
+            if not is_parquet:  # spreadsheets save an empty row as a row of separators
+                cells = (f"{quoted(column)} IS NOT NULL" for column in self.types)
+                relation = relation.filter(" OR ".join(cells))
+            relation.create_view(name)
+            special = {options.id_column, options.label_column, *options.drop, "__index_level_0__"}
+            self.features = [c for c in self.types if c not in special and not self._is_blank(c)]
+        narrow = all(self.types[column] == "FLOAT" for column in self.features)
+        self.dtype = np.dtype(options.dtype or ("float32" if narrow else "float64"))
+
+    def _parquet(self) -> Any:
+        files = self.path.rglob("*.parquet") if self.path.is_dir() else [self.path]
+        ordered = sorted(map(str, files), key=natural_order)
+        return self.database.read_parquet(list(map(glob.escape, ordered)), hive_partitioning=False)
+
+    def _csv(self) -> Any:
+        options = self.options
+        settings = {
+            "header": options.header is not False,
+            "decimal": options.decimal,
+            # Guessing integers from the first rows would round the later ones.
+            "auto_type_candidates": ["DOUBLE", "VARCHAR"],
+            "hive_partitioning": False,
+            "comment": "",
+            "quotechar": '"',
+        } | ({} if options.skip_rows is None else {"skiprows": options.skip_rows})
+        relation = self.database.read_csv(glob.escape(str(self.path)), **settings)
+        names = relation.columns
+        if options.header is None and 2 * sum(map(_is_number, names)) > len(names):
+            raise ValueError(
+                f"The first row of {self.path} holds numbers, which could be names or data. Say "
+                "which, with --header or --no-header."
+            )
+        text = {c: "VARCHAR" for c in (options.id_column, options.label_column) if c in names}
+        if not text:
+            return relation
+        return self.database.read_csv(glob.escape(str(self.path)), dtype=text, **settings)
+
+    def _first(self, column: str, condition: str) -> Any:
+        """The first value of a column that meets a condition on `cell`."""
+        cells = f"SELECT {quoted(column)} AS cell FROM {self.name}"
+        return first_value(self.database, f"FROM ({cells}) WHERE {condition}")
+
+    def _is_blank(self, column: str) -> bool:
+        """Whether this is the nameless, empty column that a separator at each line's end makes."""
+        if self.options.header is False or not _UNNAMED.fullmatch(column):
+            return False
+        if (value := self._first(column, "cell IS NOT NULL")) is None:
+            return True
+        raise ValueError(
+            f"{self.path} has a column with no name, which starts with {value!r}. If it holds row "
+            f"numbers, pass --id {column} or --drop {column}. If the header is not the first row, "
+            "pass --skip-rows."
+        )
+
+    def require_numbers(self) -> None:
+        for column in self.features:
+            if _NUMBER_TYPES.fullmatch(self.types[column]):
+                continue
+            value = self._first(column, "cell IS NOT NULL AND TRY_CAST(cell AS DOUBLE) IS NULL")
+            if value is None and self.options.decimal == ".":
+                continue
+            remedy = "Name it with --id, --label or --drop, or mend the value."
+            if re.fullmatch(r"[-+]?[\d.]*,\d+([eE].*)?", str(value)):
+                remedy = "If the comma is a decimal mark, pass --decimal ','."
+            elif all(kind == "VARCHAR" for kind in self.types.values()):
+                remedy = "If rows lie above the header, pass --skip-rows. Else: " + remedy
+            raise ValueError(
+                f"Column {column!r} of {self.path} holds {value!r}, which is not a number. {remedy}"
+            )
+
+    def batches(self, vectors: list[str], rows_from: str) -> Iterator[tuple[Array, list[Array]]]:
+        """The features and the columns `vectors`, from an SQL clause that gives the rows as `t`."""
+        kind = "FLOAT" if self.dtype == np.float32 else "DOUBLE"
+        cells = [f"t.{quoted(column)}::{kind}" for column in self.features]
+        cells += [f"t.{quoted(column)}" for column in vectors]
+        width, first = len(self.features), 0
+        with naming(self.path):
+            query = self.database.sql(f"SELECT {', '.join(cells)} FROM {rows_from}")
+            for batch in query.to_arrow_reader(max(_BATCH_BYTES // (8 * len(cells)), 1)):
+                values = np.empty((len(batch), 0), self.dtype)
+                if width:
+                    values = batch.select(range(width)).to_tensor(null_to_nan=True).to_numpy()
+                others = batch.columns[width:]
+                if not np.isfinite(values).all() or any(own.null_count for own in others):
+                    missing = np.column_stack(
+                        [~np.isfinite(values), *[o.is_null() for o in others]]
+                    )
+                    row, column = np.argwhere(missing)[0]
+                    raise ValueError(
+                        f"{self.path} has a missing or infinite value in column "
+                        f"{[*self.features, *vectors][column]!r}, in data row {first + row + 1}."
+                    )
+                yield values, [own.to_numpy(zero_copy_only=False) for own in others]
+                first += len(batch)
+        if first == 0:
+            raise ValueError(f"{self.path} has no rows of data.")
+
+
+def _is_number(text: str) -> bool:
+    return re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?(_\d+)?", text) is not None

@@ -1,0 +1,166 @@
+"""The command line's grammar. It imports nothing heavy."""
+
+import argparse
+import ast
+import json
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from distmv import __version__
+
+MODELS = {
+    "kcca": "nonparametric.KCCA",
+    "kgcca": "nonparametric.KGCCA",
+    "ktcca": "nonparametric.KTCCA",
+    "manifold-cca": "nonparametric.ManifoldCCA",
+    "nca": "neighbors.NeighborhoodComponentsAnalysis",
+    "nca-classifier": "neighbors.NCAClassifier",
+}
+_EXAMPLE = """example:
+  distmv import study.zarr rna.csv protein.parquet --id sample --label subtype
+  distmv search kcca study.zarr model.zarr --set kernel=rbf --grid c=0.01,0.1 --workers 4
+  distmv transform model.zarr study.zarr scores.zarr"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+def _value(text: str) -> Any:
+    """A Python or JSON literal, a list of those with commas between them, or else the text."""
+    for parse in (ast.literal_eval, json.loads):
+        with suppress(ValueError, SyntaxError):
+            value = parse(text)
+            return list(value) if isinstance(value, tuple) else value
+    return [_value(part.strip()) for part in text.strip("[]").split(",")] if "," in text else text
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError("expected NAME=VALUE")
+    return name, value
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, value = _pair(text)
+    return name, _value(value)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(
+        prog="distmv",
+        description="Metric learning and nonlinear CCA, from files to a model and its scores.",
+        epilog=_EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    top.add_argument("--version", action="version", version=__version__)
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, *parts in (
+        ("import", "stream .npy, Parquet and CSV files into a store", _files, _overwrite),
+        ("fit", "fit a model to a store, and save it", _training, _plan, _views, _overwrite),
+        ("search", "tune a model, and save the best", _training, _grid, _views, _overwrite),
+        ("transform", "write a model's scores of a store", _model, _scores, _views, _overwrite),
+        ("score", "score a model on a store", _model, _views),
+        ("info", "describe a store or a saved model", _path),
+    ):
+        command = commands.add_parser(name, help=summary, description=summary)
+        for part in (*parts, _general):
+            part(command)
+    return top
+
+
+def _files(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("store", help="the Zarr store to write")
+    add("files", nargs="+", metavar="[NAME=]FILE", help="one view each; labels=y.npy gives labels")
+    add("--id", dest="id_column", metavar="COLUMN", help="pair rows by it (default: by position)")
+    add("--keep-common", action="store_true", help="keep only the IDs that every table has")
+    add("--label", dest="label_column", metavar="COLUMN", help="the column of class labels")
+    add("--drop", action="append", default=[], metavar="COLUMN", help="leave it out; repeatable")
+    add("--dtype", choices=["float32", "float64"], help="of the values from tables")
+    add("--header", action=argparse.BooleanOptionalAction, help="a CSV's first row has names")
+    add("--skip-rows", type=int, metavar="N", help="rows above a CSV's header")
+    add("--decimal", choices=".,", default=".", metavar="MARK", help="a CSV's decimal mark")
+
+
+def _training(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("kind", choices=MODELS, metavar="KIND", help=", ".join(MODELS))
+    add("store", help="the training data")
+    add("model", help="where to save the model")
+    add(
+        "--set",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a parameter of the estimator, such as kernel=rbf, or c=0.1,0.5 by view; repeatable",
+    )
+    add("--checkpoint", metavar="PATH", help="keep progress here, and resume (NCA and searches)")
+
+
+def _plan(command: argparse.ArgumentParser) -> None:
+    summary = "print the solver, the passes and the memory, and stop"
+    command.add_argument("--plan", action="store_true", help=summary)
+
+
+def _grid(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "--grid",
+        type=_setting,
+        action="append",
+        required=True,
+        metavar="NAME=A,B,...",
+        help="the values to try of a parameter; repeatable",
+    )
+    add("--cv", type=int, default=5, metavar="N", help="the number of folds (default: 5)")
+    add("--n-iter", type=int, metavar="N", help="try only this many random combinations")
+    add("--groups", metavar="NAME", help="labels in the store whose rows must stay in one fold")
+
+
+def _model(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", help="a saved model")
+    command.add_argument("store", help="the data")
+
+
+def _scores(command: argparse.ArgumentParser) -> None:
+    command.add_argument("scores", help="the Zarr store to write")
+
+
+def _path(command: argparse.ArgumentParser) -> None:
+    command.add_argument("path")
+
+
+def _views(command: argparse.ArgumentParser) -> None:
+    summary = "the views to use, in order, with - for an absent one (default: the model's, or all)"
+    command.add_argument("--views", nargs="+", metavar="NAME", help=summary)
+    command.add_argument("--labels", default="labels", metavar="NAME", help="NCA's labels")
+
+
+def _overwrite(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--overwrite", action="store_true", help="replace distmv's own output")
+
+
+def _general(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--no-progress", action="store_true", help="show no progress bars")
+    add("--traceback", action="store_true", help="show an error in full")
+    add(
+        "--storage-option",
+        type=_pair,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="for fsspec",
+    )
+    group = command.add_argument_group("where to run (default: on this machine's threads)")
+    where = group.add_mutually_exclusive_group().add_argument
+    where("--workers", type=int, metavar="N", help="start a local cluster of N processes")
+    where("--scheduler", metavar="ADDRESS", help="join a running Dask scheduler")
+    where("--scheduler-file", metavar="FILE", help="join the scheduler that wrote this file")
+    group.add_argument("--memory-limit", metavar="SIZE", help="of each of --workers, such as 2GB")
+    group.add_argument("--host", default="127.0.0.1", help="where --workers listen (127.0.0.1)")

@@ -1,0 +1,41 @@
+"""scikit-learn's `set_output`, for estimators that return one array for each view."""
+
+from typing import Any, Self
+
+import dask.array as da
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+
+from distmv._blocks.sources import as_dask, is_lazy
+from distmv._data.views import View
+from distmv._extras import require
+from distmv._parameters import choice
+
+
+class FrameOutput(BaseEstimator):  # type: ignore[misc]
+    _output: str | None = None
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """With "pandas", results are frames with the input's index: Dask frames if it is lazy."""
+        if transform is not None:
+            self._output = choice("transform", transform, ("default", "pandas"))
+        return self
+
+    def __sklearn_clone__(self) -> Any:
+        return super().__sklearn_clone__().set_output(transform=self._output)
+
+    def _as_output(self, values: Any, given: list[View], columns: Any) -> Any:
+        if (self._output or get_config()["transform_output"]) != "pandas":
+            return values
+        index = next((view.index for view in given if view.index is not None), None)
+        if not isinstance(values, da.Array):
+            index = as_dask(index).compute() if is_lazy(index) else index
+            return require("pandas", "frames").DataFrame(values, index, columns, copy=False)
+        frames = require("dask.dataframe", "frames")
+        if index is None:
+            return frames.from_dask_array(values, columns)
+        ids = as_dask(index if is_lazy(index) else index.to_numpy()).rechunk(values.chunks[:1])
+        labelled = frames.from_dask_array(ids, "index").to_frame()
+        return frames.from_dask_array(
+            values, columns, labelled.set_index("index", sort=False).index
+        )

@@ -1,0 +1,187 @@
+"""Figures. Each draws on `ax`, or on a new figure, and returns the axes.
+
+Long and lazy inputs are sampled, by a fixed seed. Names and labels are drawn as plain text.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from distmv import metrics
+from distmv._blocks.runner import gather_rows
+from distmv._data.labels import as_labels
+from distmv._data.survey import sample_numbers
+from distmv._data.views import as_view, as_views
+from distmv._extras import require
+
+__all__ = [
+    "plot_correlations",
+    "plot_embedding",
+    "plot_loadings",
+    "plot_objective",
+    "plot_scores",
+    "plot_search",
+]
+
+_MOST_POINTS, _MOST_BINNED_ROWS, _MOST_NAMED_CLASSES = 20_000, 500_000, 20
+
+
+def _axes(ax: Any) -> Any:
+    return ax or require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+
+
+def _sampled(sources: list[Any], most: int) -> list[Any]:
+    return gather_rows(sources, sample_numbers(sources[0].shape[0], most, 0))
+
+
+def _dots(count: int) -> dict[str, Any]:
+    return {"s": float(np.clip(20_000 / count, 2, 25)), "linewidths": 0, "alpha": 0.7}
+
+
+def _require_component(component: int, width: int) -> None:
+    if not 0 <= component < width:
+        raise ValueError(f"There is no component {component}: they run from 0 to {width - 1}.")
+
+
+def plot_scores(
+    scores: Sequence[Any], component: int = 0, *, views: tuple[int, int] = (0, 1), ax: Any = None
+) -> Any:
+    """One component's scores in one view against another's: points, or a density if many."""
+    pair = as_views([scores[view] for view in views])
+    _require_component(component, pair[0].width)
+    x, y = (own[:, component] for own in _sampled([v.source for v in pair], _MOST_BINNED_ROWS))
+    ax = _axes(ax)
+    if len(x) <= _MOST_POINTS:
+        ax.scatter(x, y, **_dots(len(x)))
+    else:
+        ax.figure.colorbar(ax.hexbin(x, y, bins="log", mincnt=1), ax=ax, label="Sampled rows")
+    correlation = metrics.correlations([x[:, None], y[:, None]])[0]
+    ax.set(xlabel=f"View {views[0]}", ylabel=f"View {views[1]}")
+    ax.set_title(f"Component {component}: correlation {correlation:.3f}")
+    return ax
+
+
+def plot_correlations(model: Any, held_out: Sequence[Any], *, ax: Any = None) -> Any:
+    """Each component's training correlation beside its correlation on the views `held_out`."""
+    tested, ax = metrics.correlations(model.transform(held_out)), _axes(ax)
+    ax.plot(model.correlations_, "o-", label="Training")
+    ax.plot(tested, "s-", label="Held out")
+    ax.set(xlabel="Component", ylabel="Correlation", ylim=(min(0, tested.min() - 0.05), 1.03))
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.legend()
+    return ax
+
+
+def plot_embedding(
+    embedding: Any, labels: Any = None, *, components: tuple[int, int] = (0, 1), ax: Any = None
+) -> Any:
+    """Two columns of an array of shape (n_rows, n_components), coloured by label."""
+    view = as_view(embedding, "embedding")
+    for component in components:
+        _require_component(component, view.width)
+    given = [] if labels is None else [as_labels(labels, view, "labels").source]
+    points, *sampled = _sampled([view.source, *given], _MOST_POINTS)
+    ax, (x, y) = _axes(ax), points[:, components].T
+    ax.set(xlabel=f"Component {components[0]}", ylabel=f"Component {components[1]}")
+    if not sampled:
+        ax.scatter(x, y, **_dots(len(x)))
+        return ax
+    values = sampled[0].astype(str) if sampled[0].dtype.kind == "O" else sampled[0]
+    classes, numbers = np.unique(values, return_inverse=True)
+    if len(classes) > _MOST_NAMED_CLASSES:
+        is_number = values.dtype.kind in "iuf"
+        dots = ax.scatter(x, y, c=values if is_number else numbers, **_dots(len(x)))
+        ax.figure.colorbar(dots, ax=ax, label="Label" if is_number else "Label, in sorted order")
+        return ax
+    matplotlib = require("matplotlib", "plot")
+    colours = matplotlib.colormaps["tab10" if len(classes) <= 10 else "tab20"]
+    ax.scatter(x, y, color=colours(numbers), **_dots(len(x)))
+    keys = [matplotlib.patches.Patch(color=colours(number)) for number in range(len(classes))]
+    legend = ax.legend(keys, [""] * len(keys), loc="center left", bbox_to_anchor=(1, 0.5))
+    for text, name in zip(legend.get_texts(), classes, strict=True):
+        text.set(text=str(name), parse_math=False)
+    return ax
+
+
+def plot_objective(model: Any, *, ax: Any = None) -> Any:
+    """NCA's objective at each iteration."""
+    check_is_fitted(model)
+    ax = _axes(ax)
+    ax.plot(model.objective_curve_, ".-")
+    ax.set(xlabel="Iteration", ylabel="Objective")
+    ax.locator_params(axis="x", integer=True)
+    return ax
+
+
+def plot_search(
+    search: Any,
+    x: str | None = None,
+    y: str | None = None,
+    *,
+    metric: str = "score",
+    ax: Any = None,
+) -> Any:
+    """A heat map of the mean held-out score over two parameters, at the best of any others."""
+    check_is_fitted(search)
+    params, scores = search.cv_results_["params"], search.cv_results_[f"mean_test_{metric}"]
+    names = sorted({name for own in params for name in own})
+    if unknown := {x, y} - {None, *names}:
+        raise ValueError(f"The search has no parameter {unknown.pop()!r}. It has {names}.")
+    spare = iter(name for name in names if name not in (x, y))
+    x, y = x or next(spare, ""), y or next(spare, "")
+    (rows, row_names), (columns, column_names) = (_levels(params, name) for name in (y, x))
+    table = np.full((len(row_names), len(column_names)), np.nan)
+    np.fmax.at(table, (rows, columns), scores)
+
+    ax = _axes(ax)
+    image = ax.imshow(table, origin="lower", aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label=f"Mean held-out {metric}")
+    ax.set_xticks(range(len(column_names)), column_names, parse_math=False)
+    ax.set_yticks(range(len(row_names)), row_names, parse_math=False)
+    ax.set(xlabel=x, ylabel=y)
+    for (row, column), score in np.ndenumerate(table if max(table.shape) <= 10 else []):
+        if np.isfinite(score):
+            colour = "black" if image.norm(score) > 0.6 else "white"
+            ax.text(column, row, f"{score:.3f}", ha="center", va="center", color=colour)
+    return ax
+
+
+def _levels(params: list[dict[str, Any]], name: str) -> tuple[list[int], list[str]]:
+    """Each candidate's place among the values of a parameter, and those values as text."""
+    values = [own.get(name, "") for own in params]
+    texts = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in values]
+    levels = list(dict.fromkeys(texts))
+    if all(isinstance(value, int | float | np.number) for value in values):
+        levels.sort(key=lambda text: float(values[texts.index(text)]))
+    return list(map(levels.index, texts)), levels
+
+
+def plot_loadings(
+    view: Any,
+    scores: Any,
+    component: int = 0,
+    *,
+    columns: Sequence[str] | None = None,
+    top: int = 20,
+    ax: Any = None,
+) -> Any:
+    """The `top` columns of one view that correlate most with a component of its scores.
+
+    `columns` defaults to the names in the frame or the store.
+    """
+    checked = as_view(view, "view")
+    names = list(columns if columns is not None else checked.columns or range(checked.width))
+    if len(names) != checked.width:
+        raise ValueError(f"There are {len(names)} names for {checked.width} columns.")
+    loadings = np.asarray(metrics.loadings([checked], [scores])[0])
+    _require_component(component, loadings.shape[1])
+    values = loadings[:, component]
+    shown = np.argsort(-np.abs(values), kind="stable")[:top]
+    shown, ax = shown[np.argsort(values[shown])], _axes(ax)
+    ax.barh(range(len(shown)), values[shown], color=np.where(values[shown] < 0, "C3", "C0"))
+    ax.set_yticks(range(len(shown)), [str(names[column]) for column in shown], parse_math=False)
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.set_xlabel(f"Correlation with component {component}")
+    return ax

@@ -1,0 +1,96 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import distmv
+from distmv._storage import tables, writing
+
+CLEAN = "id,a,b b,kind\n007,1,2.5,x\n8,-3,4e2,y y\n9,5,6,x\n"
+VALUES = [[1, 2.5], [-3, 400], [5, 6]]
+NAMED = {"id_column": "id", "label_column": "kind"}
+
+
+def imported(folder, texts, **options):
+    files = {}
+    for number, text in enumerate(texts):
+        files[f"v{number}"] = file = folder / f"[table] {number}.csv"
+        file.write_bytes(text if isinstance(text, bytes) else text.encode())
+    distmv.import_files(folder / "store", files, **options)
+    return [view.compute() for view in distmv.open_views(folder / "store")]
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        pytest.param(CLEAN, {}, id="clean"),
+        pytest.param(CLEAN.replace(",", ";"), {}, id="semicolons"),
+        pytest.param(CLEAN.replace(",", "\t"), {}, id="tabs"),
+        pytest.param("\ufeff" + CLEAN.replace("\n", "\r\n"), {}, id="byte-order mark, CRLF"),
+        pytest.param(CLEAN.replace("x\n", "x\n\n"), {}, id="blank rows"),
+        pytest.param(CLEAN.replace("x\n", "x\n,,,\n"), {}, id="rows of separators"),
+        pytest.param(CLEAN.replace("\n", ",\n"), {}, id="a separator at each end"),
+        pytest.param("My study\n\n" + CLEAN, {}, id="title"),
+        pytest.param("My study,,,\n" + CLEAN, {"skip_rows": 1}, id="padded title"),
+        pytest.param(
+            CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}, id="decimal comma"
+        ),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, text, options):
+    np.testing.assert_array_equal(imported(tmp_path, [text], **NAMED, **options)[0], VALUES)
+    found = distmv.describe(tmp_path / "store")
+    assert found.columns == {"v0": ["a", "b b"]}
+    assert found.index.compute().tolist() == ["007", "8", "9"]
+    assert found.labels.compute().tolist() == ["x", "y y", "x"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "options", "message"),
+    [
+        ([CLEAN], {}, "Column 'kind' .* holds 'x'.*--label"),
+        ([CLEAN.replace("-3", "")], NAMED, "missing .* column 'a', in data row 2"),
+        ([CLEAN.replace("-3", "n/a")], NAMED, "Column 'a' .* holds 'n/a'"),
+        ([CLEAN.replace(",", ";").replace(".", ",")], NAMED, "--decimal ','"),
+        (["My study,,,\n" + CLEAN], NAMED, "--skip-rows"),
+        ([",a\n0,5\n1,6\n"], {}, "column with no name.*--drop column0"),
+        (["1,2\n3,4\n"], {}, "--header or --no-header"),
+        (["a,b\n"], {}, "no rows"),
+        ([CLEAN.replace("x", "é").encode("latin-1")], NAMED, "(?i)unicode|utf-8"),
+        ([CLEAN], {"label_column": "kind", "drop": ["c"]}, "No table has a column 'c'"),
+        ([CLEAN, "id,c\n9,1\n8,2\n"], NAMED, "has the ID '007', which .* lacks"),
+        ([CLEAN, "id,c\n9,1\n9,2\n"], NAMED, "ID '9' more than once"),
+        (["a\n1\n2\n", "b\n1\n"], {}, "different numbers of rows"),
+    ],
+)
+def test_bad_files_name_their_fault_and_leave_nothing(tmp_path, texts, options, message):
+    with pytest.raises(ValueError, match=message):
+        imported(tmp_path, texts, **options)
+    assert not (tmp_path / "store").exists()
+
+
+def test_rows_pair_by_id_and_names_stay_text(tmp_path):
+    other = '"c""; DROP TABLE paired; --",id\n3,9\n0,10\n1,007\n'
+    first, second = imported(tmp_path, [CLEAN, other], keep_common=True, **NAMED)
+    np.testing.assert_array_equal(np.hstack([first, second]), [[1, 2.5, 1], [5, 6, 3]])
+    assert distmv.describe(tmp_path / "store").columns["v1"] == ['c"; DROP TABLE paired; --']
+
+
+def test_every_format_in_many_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_BATCH_BYTES", 100_000)
+    monkeypatch.setattr(writing, "_CHUNK_BYTES", 2**15)
+    values = np.random.default_rng(0).normal(size=(30_000, 3))
+    values[:25_000] = values[:25_000].round()  # whole numbers for longer than a reader samples
+    frame = pd.DataFrame(values, columns=list("abc"))
+    (tmp_path / "t.csv.gz").write_bytes(
+        gzip.compress(frame.to_csv(index=False, float_format="%.17g").encode(), 1)
+    )
+    frame.astype("f4").to_parquet(tmp_path / "t.parquet")
+    np.save(tmp_path / "t.npy", values)
+    np.save(tmp_path / "y.npy", np.arange(30_000))
+    names = {"csv": "t.csv.gz", "parquet": "t.parquet", "npy": "t.npy", "labels": "y.npy"}
+    distmv.import_files(tmp_path / "s", {name: tmp_path / file for name, file in names.items()})
+    for view, dtype in zip(distmv.open_views(tmp_path / "s"), ["f8", "f4", "f8"], strict=True):
+        np.testing.assert_array_equal(view.compute(), values.astype(dtype), strict=True)
+    np.testing.assert_array_equal(distmv.open_labels(tmp_path / "s"), np.arange(30_000))
