@@ -96,14 +96,14 @@ def kcca_quality(inputs: Inputs) -> None:
         run(label, ours, inputs, inputs.size(n_rows), {"latent_dimensions": 50, **settings})
 
 
-def stored_signal(inputs: Inputs, n_rows: int, n_views: int = 2) -> list:
-    """Generated views of 100 float32 columns each, in Zarr."""
+def stored_signal(inputs: Inputs, n_rows: int, n_views: int = 2, width: int = 100) -> list:
+    """Generated views of float32 columns, in Zarr."""
     import distmv
 
     path = inputs.scratch / f"{n_rows}x{n_views}.zarr"
     if not path.exists():
         distmv.write_views(
-            path, distmv.datasets.make_shared_signal(n_rows, 100, n_views=n_views)[0]
+            path, distmv.datasets.make_shared_signal(n_rows, width, n_views=n_views)[0]
         )
     return distmv.open_views(path)
 

@@ -78,7 +78,7 @@ def search_large(inputs: Inputs) -> None:
 def from_zarr(inputs: Inputs) -> Result:
     import distmv
 
-    views = stored_signal(inputs, inputs.size(5_000_000))
+    views = stored_signal(inputs, inputs.size(1_000_000), width=500)
     model = distmv.nonparametric.KCCA(2, kernel="rbf", solver="nystroem", rank=inputs.size(1000))
     search = distmv.model_selection.GridSearchCV(model, GRID)
     with small_cluster() as client:
@@ -88,7 +88,7 @@ def from_zarr(inputs: Inputs) -> Result:
 
 @benchmark
 def search_zarr(inputs: Inputs) -> None:
-    """the same on 4 GB in Zarr (5 million rows of 2 × 100 columns), two workers of 1 GB"""
+    """the same on 4 GB in Zarr (1 million rows of 2 × 500 columns), two workers of 1 GB"""
     run("search", from_zarr, inputs)
 
 

@@ -14,7 +14,7 @@ from distmv._extras import require
 from distmv._numerics.arrays import Array
 from distmv._storage.commit import fill_store
 from distmv._storage.location import Location
-from distmv._storage.tables import Table, TableOptions, first_value, naming, quoted
+from distmv._storage.tables import Table, TableOptions, first_value, naming
 from distmv._storage.views import PathLike, view_entries
 from distmv._storage.writing import append_members, write_members
 
@@ -160,14 +160,16 @@ def _stream(
 
 def _paired(tables: list[Table], id_column: str, keep_common: bool) -> list[str]:
     """For each table, an SQL clause that gives its rows in the order of the first one's IDs."""
-    database, key = tables[0].database, f"{quoted(id_column)}::VARCHAR"
+    database, keys = tables[0].database, {t: f"{t.cell(id_column)}::VARCHAR" for t in tables}
 
     def first(query: str) -> Any:
         return first_value(database, query)
 
     for table in tables:
         with naming(table.path):
-            database.execute(f"CREATE TABLE {table.name}_ids AS SELECT {key} id FROM {table.name}")
+            database.execute(
+                f"CREATE TABLE {table.name}_ids AS SELECT {keys[table]} id FROM {table.name} t"
+            )
         if first(f"SELECT 1 FROM {table.name}_ids WHERE id IS NULL"):
             raise ValueError(f"{table.path} has a row with no value in column {id_column!r}.")
         twice = first(f"SELECT id FROM {table.name}_ids GROUP BY id HAVING count(*) > 1")
@@ -188,5 +190,9 @@ def _paired(tables: list[Table], id_column: str, keep_common: bool) -> list[str]
     moved = (
         "SELECT 1 FROM {}_ids t LEFT JOIN paired USING (id) WHERE coalesce(place, -1) <> t.rowid"
     )
-    join = f" JOIN paired ON t.{key} = paired.id ORDER BY paired.place"
-    return [f"{table.name} t" + join * bool(first(moved.format(table.name))) for table in tables]
+    return [
+        f"{table.name} t JOIN paired ON {keys[table]} = paired.id ORDER BY paired.place"
+        if first(moved.format(table.name))
+        else f"{table.name} t"
+        for table in tables
+    ]

@@ -48,6 +48,8 @@ def naming(path: Path) -> Iterator[None]:
         yield
     except (*errors, OSError) as error:
         cause = " ".join(re.split(r"\n\s*(?:\n|Possible|The search space)", str(error))[0].split())
+        if "sniff" in cause.lower():
+            cause = "it is empty, mixes kinds of line end, or has an unclosed quote or uneven rows."
         raise ValueError(f"{path} cannot be read as a table: {cause[:400]}") from error
 
 
@@ -87,6 +89,11 @@ class Table:
         } | ({} if options.skip_rows is None else {"skiprows": options.skip_rows})
         relation = self.database.read_csv(glob.escape(str(self.path)), **settings)
         names = relation.columns
+        if len(names) == 1 and re.search(r"[,;\t|]", names[0]):
+            raise ValueError(
+                f"The lines of {self.path} have unequal numbers of cells. Look for a line that is "
+                "cut short or holds only spaces."
+            )
         if options.header is None and 2 * sum(map(_is_number, names)) > len(names):
             raise ValueError(
                 f"The first row of {self.path} holds numbers, which could be names or data. Say "
@@ -109,9 +116,9 @@ class Table:
         if (value := self._first(column, "cell IS NOT NULL")) is None:
             return True
         raise ValueError(
-            f"{self.path} has a column with no name, which starts with {value!r}. If it holds row "
-            f"numbers, pass --id {column} or --drop {column}. If the header is not the first row, "
-            "pass --skip-rows."
+            f"{self.path} has a column with no name, which starts with {value!r}. If a title lies "
+            f"above the header, pass --skip-rows. If it holds row numbers, pass --id {column} or "
+            f"--drop {column}."
         )
 
     def require_numbers(self) -> None:
@@ -130,11 +137,16 @@ class Table:
                 f"Column {column!r} of {self.path} holds {value!r}, which is not a number. {remedy}"
             )
 
+    def cell(self, column: str) -> str:
+        """An ID or a label of the rows `t`. Spaces around text are no part of it."""
+        plain = f"t.{quoted(column)}"
+        return f"trim({plain})" if self.types[column] == "VARCHAR" else plain
+
     def batches(self, vectors: list[str], rows_from: str) -> Iterator[tuple[Array, list[Array]]]:
         """The features and the columns `vectors`, from an SQL clause that gives the rows as `t`."""
         kind = "FLOAT" if self.dtype == np.float32 else "DOUBLE"
         cells = [f"t.{quoted(column)}::{kind}" for column in self.features]
-        cells += [f"t.{quoted(column)}" for column in vectors]
+        cells += [self.cell(column) for column in vectors]
         width, first = len(self.features), 0
         with naming(self.path):
             query = self.database.sql(f"SELECT {', '.join(cells)} FROM {rows_from}")
