@@ -24,7 +24,7 @@ def on_mnist(inputs: Inputs, library: str, method: str, n_rows: int) -> Result:
 
     train, test = inputs.mnist_halves(n_rows, "float32" if n_rows > 4000 else "float64")
     model = (ManifoldCCA if library == "distmv" else zoo().nonparametric.ManifoldCCA)(
-        5, method=method
+        5, method=method, n_operator_components=20
     )
     result = measure(partial(model.fit, train), partial(model.fit, head(train, 500)))
     return result.scored(held_out=float(np.mean(model.score(head(test, 5000)))))
@@ -32,7 +32,7 @@ def on_mnist(inputs: Inputs, library: str, method: str, n_rows: int) -> Result:
 
 @benchmark
 def manifold_small(inputs: Inputs) -> None:
-    """4,000 rows of MNIST halves, 5 components, both at their defaults, which are the same"""
+    """4,000 rows of MNIST halves, 5 components, 10 neighbours, 20 operator components"""
     for method in ("laplacian", "lle"):
         compare(
             *[

@@ -10,6 +10,7 @@ import numpy as np
 
 from distmv._blocks import sources
 from distmv._blocks.graph import Graph
+from distmv._data.survey import distinct_rows
 from distmv._data.views import View, as_view, require_columns, require_finite
 from distmv._methods import geodesics
 from distmv._methods.neighbor_search import neighbor_tasks, point_set, require_enough_rows
@@ -69,25 +70,27 @@ def geodesic_kernel(X: Any, n_neighbors: int = 10, *, queries: Any = None) -> da
     -------
     Dask array of shape (n_queries, n_rows)
     """
-    view, count = as_view(X, "X"), integer("n_neighbors", n_neighbors)
+    given, count = as_view(X, "X"), integer("n_neighbors", n_neighbors)
+    view, places = distinct_rows(given)
     require_enough_rows(count, view.n_rows - 1)
     graph = Graph()
-    points = point_set(graph, view)
+    points, columns = point_set(graph, view), graph.value(places)
     links = graph.task(geodesics.connected_graph, neighbor_tasks(graph, points, count)[1])
-    step = max(min(sources.BLOCK_BYTES // (8 * view.n_rows), 256), 1)
+    step = max(min(sources.BLOCK_BYTES // (8 * given.n_rows), 256), 1)
     if queries is None:
-        plan = list(spans(view.n_rows, step))
-        parts = [graph.task(geodesics.kernel_from_rows, links, then=(rows,)) for rows in plan]
+        plan = list(spans(given.n_rows, step))
+        parts = [graph.task(geodesics.kernel_from_rows, links, columns, then=(r,)) for r in plan]
     else:
         asking = as_view(queries, "queries")
-        require_columns(asking, view.width, view.columns, "X")
+        require_columns(asking, given.width, given.columns, "X")
         blocks = neighbor_tasks(graph, points, count, point_set(graph, asking, outside=True))
         plan, parts = [], []
         for rows, found in zip(*blocks, strict=True):
-            for part in spans(rows.stop - rows.start, step):
+            for part in list(spans(rows.stop - rows.start, step)) or [slice(0, 0)]:
                 plan.append(part)
-                parts.append(graph.task(geodesics.kernel_from_queries, links, found, then=(part,)))
-    return graph.array([[part] for part in parts], (sources.heights(plan), (view.n_rows,)), float)
+                inputs = links, columns, found
+                parts.append(graph.task(geodesics.kernel_from_queries, *inputs, then=(part,)))
+    return graph.array([[part] for part in parts], (sources.heights(plan), (given.n_rows,)), float)
 
 
 def _kernel(metric: Any, params: dict[str, Any], width: int) -> Kernel:

@@ -151,11 +151,14 @@ def plot_search(
 def _levels(params: list[dict[str, Any]], name: str) -> tuple[list[int], list[str]]:
     """Each candidate's place among the values of a parameter, and those values as text."""
     values = [own.get(name, "") for own in params]
-    texts = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in values]
-    levels = list(dict.fromkeys(texts))
+    levels = list({str(value): value for value in values}.values())
     if all(isinstance(value, int | float | np.number) for value in values):
-        levels.sort(key=lambda text: float(values[texts.index(text)]))
-    return list(map(levels.index, texts)), levels
+        levels.sort()
+    texts = list(map(str, levels))
+    short = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in levels]
+    return [texts.index(str(own)) for own in values], short if len(set(short)) == len(
+        short
+    ) else texts
 
 
 def plot_loadings(

@@ -97,3 +97,14 @@ def test_help_imports_nothing_heavy():
     )
     assert "transform" in done.stdout
     assert "numpy" not in done.stderr
+
+
+def test_values_by_view_in_a_grid_and_views_of_other_names(command):
+    found = command("search kcca s m --views a b --grid kernel=[rbf,linear],[poly,rbf] --cv 2")
+    assert [json.loads(own)["kernel"] for own in found["scores"]] == [
+        ["rbf", "linear"],
+        ["poly", "rbf"],
+    ]
+    command("import other x=b.csv y=a.csv --id id --drop kind")
+    assert "none of the model's views" in command("score m other")
+    assert command("score m other --views y x")["score"] > 0.9

@@ -54,3 +54,10 @@ def test_geodesic_kernel_is_isomaps(small_blocks):
 def test_geodesics_need_one_piece():
     with pytest.raises(ValueError, match=r"2 pieces, the largest of \[50, 30\]"):
         geodesic_kernel(np.vstack([X, Y + 100]), 6).compute()
+
+
+def test_geodesics_of_copies_and_of_no_queries():
+    places = np.arange(400) % 50
+    expected = geodesic_kernel(X, 6).compute()[np.ix_(places, places)]
+    np.testing.assert_allclose(geodesic_kernel(X[places], 6), expected)
+    assert geodesic_kernel(X, 6, queries=X[:0]).compute().shape == (0, 50)

@@ -92,7 +92,7 @@ LAYERS = [
     ["_extras", "_numerics"],
     ["_blocks", "_parameters"],
     ["_data"],
-    ["_storage"],
+    ["_storage", "_frames"],
     ["_methods"],
     ["datasets", "kernels", "neighbors", "nonparametric"],
     ["_models", "metrics", "model_selection"],

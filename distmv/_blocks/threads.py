@@ -19,6 +19,12 @@ def _pools() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _yield_control() -> None:
+    """Let any thread set the next limit. threadpoolctl keeps that right until a `with` ends."""
+    with _pools().limit(limits=None):
+        pass
+
+
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Limit BLAS while any thread is inside. Overlapping plain limits would race on exit."""
@@ -26,6 +32,7 @@ def single_threaded_blas() -> Iterator[None]:
     with _lock:
         if _holders == 0:
             _limiter = _pools().limit(limits=1)
+            _yield_control()
         _holders += 1
     try:
         yield
@@ -34,3 +41,4 @@ def single_threaded_blas() -> Iterator[None]:
             _holders -= 1
             if _holders == 0:
                 _limiter.restore_original_limits()
+                _yield_control()

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import add
 
 import numpy as np
 
-from distmv._blocks.runner import reduce_rows, rows_within
+from distmv._blocks.runner import reduce_rows, rows_within, take_rows
+from distmv._blocks.sources import is_lazy
 from distmv._data.views import View, require_finite
 from distmv._numerics.arrays import Array, Rows, stack_rows
 from distmv._numerics.columns import ColumnStats
+from distmv._numerics.fingerprints import fingerprints
 
 _Partial = tuple[list[ColumnStats], list[list[Rows]]]
 
@@ -55,3 +58,18 @@ def _survey_block(
 
 def _merge_surveys(first: _Partial, second: _Partial) -> _Partial:
     return [a + b for a, b in zip(first[0], second[0], strict=True)], first[1] + second[1]
+
+
+def distinct_rows(view: View) -> tuple[View, Array]:
+    """One copy of each row, which shares no memory with the view, and every row's place there."""
+    marks = np.concatenate(reduce_rows(_fingerprint_block, add, [view.source], view.name))
+    _, firsts, groups = np.unique(marks, return_index=True, return_inverse=True)
+    kept, source = np.sort(firsts), view.source
+    if len(kept) < view.n_rows or not is_lazy(source):
+        source = take_rows(source, kept)
+    return View(view.name, source), np.searchsorted(kept, firsts)[groups]
+
+
+def _fingerprint_block(name: str, blocks: list[Rows], rows: slice) -> list[Array]:
+    require_finite(blocks[0], name, rows.start)
+    return [fingerprints(blocks[0])]

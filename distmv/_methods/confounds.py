@@ -1,5 +1,6 @@
 """Regresses confounds out of views, block by block."""
 
+import datetime
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -40,9 +41,21 @@ def confound_design(confounds: Any, view: View) -> Design:
     else:
         columns = [as_source(confounds)]
     tables = [np.asarray(as_dask(own) if is_lazy(own) else own) for own in columns]
-    columns = [column for table in tables for column in table.reshape(len(table), -1).T]
+    columns = [
+        _as_numbers(column) for table in tables for column in table.reshape(len(table), -1).T
+    ]
     require_paired([view, View("confounds", columns[0], index=index_of(confounds))])
     return Design(columns, list(map(_expander, columns)))
+
+
+def _as_numbers(values: Array) -> Array:
+    """Dates, and numbers that a mixed table holds as objects, as floats. Text stays."""
+    if values.dtype.kind == "O" and isinstance(values[0], datetime.date):
+        values = values.astype("datetime64[s]")
+    if values.dtype.kind in "Mm":
+        return np.asarray((values - values[0]) / np.timedelta64(1, "D"))
+    is_number = values.dtype.kind == "O" and not any(isinstance(own, str) for own in values)
+    return values.astype(np.float64) if is_number else values
 
 
 def _expander(values: Array) -> Callable[[Array], Array]:

@@ -30,7 +30,7 @@ class CentredGram:
         self.mean_diagonal = float(gram.diagonal().mean())
         self.row_means = centre_gram(gram)
         self.diagonal = gram.diagonal().copy()
-        self._holds_factor = False
+        self._holds_factor, self.known_rank = False, 0
         self.semidefinite = sampled.is_semidefinite(gram)
         if self.mean_diagonal <= 0:  # such as minus a distance, which centring makes a kernel
             self.mean_diagonal = float(np.abs(self.diagonal).mean())
@@ -137,11 +137,14 @@ class SmoothedViews(WhitenedViews):
         return weighted
 
     def rank_up_to(self, view: int, limit: int) -> int:
-        shape = (self.sizes[view], min(limit + 2, self.sizes[view]))
-        probe = np.random.default_rng(0).standard_normal(shape)
-        values = np.linalg.eigvalsh(matmul(probe.T, self.weigh(view, probe)))
-        noise = max(1e-10, 10 * self.grams[view].sampled.rounding)
-        return min(int((values > noise * abs(values[-1])).sum()), limit, self.sizes[view] - 1)
+        gram = self.grams[view]
+        if gram.known_rank < limit:  # a search asks again for each c
+            shape = (self.sizes[view], min(limit + 2, self.sizes[view]))
+            probe = np.random.default_rng(0).standard_normal(shape)
+            values = np.linalg.eigvalsh(matmul(probe.T, self.weigh(view, probe)))
+            noise = max(1e-10, 10 * gram.sampled.rounding)
+            gram.known_rank = min(int((values > noise * abs(values[-1])).sum()), shape[0] - 1)
+        return min(gram.known_rank, limit)
 
     def solution(self, coordinates: list[Array]) -> Solution:
         pairs = list(zip(self.smoothers, coordinates, strict=True))

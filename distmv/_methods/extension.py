@@ -34,6 +34,7 @@ class GraphProjection(BlockProjection):
     reference: Any
     values: Any
     spread: Any
+    reach: Any  # (n_rows, 1): within this squared distance, a row would choose a new one
 
     @property
     def n_outputs(self) -> int:
@@ -47,7 +48,9 @@ class GraphProjection(BlockProjection):
 
     @property
     def _count(self) -> int:
-        return 1 if self.rule.kernel else self.rule.n_neighbors
+        """The Laplacian looks twice as far, for the rows that would choose the new one."""
+        count = self.rule.n_neighbors * (2 if self.rule.method == "laplacian" else 1)
+        return 1 if self.rule.kernel else int(min(count, self.reference.shape[0]))
 
     @cached_property
     def _prepared(self) -> SearchIndex:
@@ -56,7 +59,7 @@ class GraphProjection(BlockProjection):
 
     def __call__(self, rows: Rows) -> Array:
         scores = np.empty((rows.shape[0], self.n_outputs), float_type(rows.dtype))
-        tables = [self.values, self.spread, self.reference]
+        tables = [self.values, self.spread, self.reach, self.reference]
         step = max(min(_TILE_ROWS, sources.BLOCK_BYTES // (8 * rows.shape[1])), 1)
         for tile in spans(len(scores), step):
             queries = scaled_points(rows[tile], tile, self.rule.factor, outside=True)
@@ -71,7 +74,7 @@ class GraphProjection(BlockProjection):
         if not is_lazy(reference) and not too_wide:
             return super().apply(view)
         graph = graph_for([view.source, reference], view.n_rows * self.row_work)
-        tables = [self.values, self.spread] + [reference] * (rule.method != "laplacian")
+        tables = [self.values, self.spread, self.reach] + [reference] * (rule.method != "laplacian")
         training = View("the training rows", sources.plain_source(reference))
         plan, nodes = neighborhood_tasks(graph, training, self._count, rule.factor, tables, view)
         if rule.kernel is not None:  # every row is a neighbour
@@ -92,7 +95,7 @@ def _among(near: Neighborhoods, tables: list[Rows]) -> Neighborhoods:
 
 
 def _extend(rule: GraphRule, near: Neighborhoods, blocks: list[Rows]) -> Array:
-    (queries,), (values, spread, *rows) = blocks, near.tables
+    (queries,), (values, spread, reach, *rows) = blocks, near.tables
     if queries.shape[0] == 0:
         return np.empty((0, values.shape[1]), float_type(queries.dtype))
     settled = near.distances[:, 0] == 0
@@ -105,8 +108,11 @@ def _extend(rule: GraphRule, near: Neighborhoods, blocks: list[Rows]) -> Array:
         settled |= sums[:, -1] == 0  # so far out that only the nearest row would count
         scores = sums[:, :-1] / np.where(settled, 1, sums[:, -1])[:, None]
     else:
-        weights: Any = 1 / rule.n_neighbors
-        if rule.method != "laplacian":
+        if rule.method == "laplacian":  # as in training, each end that chooses an edge adds half
+            chosen = np.arange(near.positions.shape[1]) < rule.n_neighbors
+            weights = 1.0 * chosen + (near.distances <= reach[near.positions, 0])
+            weights /= weights.sum(axis=1, keepdims=True)
+        else:
             grams = near.grams(queries, rows[0], rule.factor)
             weights = np.concatenate([barycentric_weights(own, rule.lle_reg) for own in grams])
         scores = dense(listed_matrix(near.positions, weights, len(spread)) @ spread)

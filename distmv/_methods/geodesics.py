@@ -10,7 +10,7 @@ from distmv._numerics.arrays import Array, stack_rows
 from distmv._numerics.graph_operators import listed_matrix
 from distmv._numerics.nearest import Nearest
 
-# A sparse matrix would drop an edge of length 0, between copies of a row.
+# A sparse matrix would drop an edge of length 0, from a query to its copy.
 _SHORTEST_EDGE = 1e-300
 
 
@@ -33,11 +33,12 @@ def connected_graph(parts: list[Nearest]) -> Any:
     return chosen.maximum(chosen.T).tocsr()
 
 
-def kernel_from_rows(graph: Any, rows: slice) -> Array:
-    return _kernel(csgraph.dijkstra(graph, indices=np.arange(rows.start, rows.stop)))
+def kernel_from_rows(graph: Any, places: Array, rows: slice) -> Array:
+    """`places` gives each training row's node, which it shares with its copies."""
+    return _kernel(csgraph.dijkstra(graph, indices=places[rows])[:, places])
 
 
-def kernel_from_queries(graph: Any, found: Nearest, part: slice) -> Array:
+def kernel_from_queries(graph: Any, places: Array, found: Nearest, part: slice) -> Array:
     """Each query joins the graph by edges that only leave it, so no path runs through another."""
     size = graph.shape[0]
     distances, numbers = Nearest(found.distances[part], found.numbers[part]).in_order()
@@ -46,7 +47,7 @@ def kernel_from_queries(graph: Any, found: Nearest, part: slice) -> Array:
     own = Nearest(np.where(copies, 0, distances), np.where(copies, numbers[:, :1], numbers))
     joined = sp.vstack([graph, _edges(own, size)], format="csr")
     joined.resize((joined.shape[0],) * 2)
-    return _kernel(csgraph.dijkstra(joined, indices=np.arange(size, joined.shape[0]))[:, :size])
+    return _kernel(csgraph.dijkstra(joined, indices=np.arange(size, joined.shape[0]))[:, places])
 
 
 def _kernel(lengths: Array) -> Array:

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from operator import add
 from typing import Any
 
 import numpy as np
 
 from distmv._blocks.memory import Plan, require_memory
-from distmv._blocks.runner import reduce_rows, take_rows
 from distmv._blocks.sources import BLOCK_BYTES, Source, as_dask, is_lazy, row_bytes
-from distmv._data.survey import Survey, sample_numbers, survey
+from distmv._data.survey import Survey, distinct_rows, sample_numbers, survey
 from distmv._data.views import View
 from distmv._methods.extension import GraphProjection
 from distmv._methods.features import ColumnFeatures
@@ -18,23 +16,23 @@ from distmv._methods.kernel_choice import KernelSettings, choose_kernel
 from distmv._methods.neighbor_search import search_work, uses_tree
 from distmv._methods.problem import Problem, Solution, WhitenedViews
 from distmv._methods.projections import Projection
-from distmv._methods.spectra import LARGEST_HELD_AFFINITY, GraphRule, spectra
+from distmv._methods.spectra import LARGEST_HELD_AFFINITY, GraphRule, SolvedGraph, spectra
 from distmv._methods.streamed import WhitenedMoments, stream_moments
-from distmv._numerics.arrays import Array, Rows, dense
+from distmv._numerics.arrays import Array, dense
 from distmv._numerics.columns import Scaling
-from distmv._numerics.fingerprints import fingerprints
-from distmv._numerics.lowest import Spectrum
 from distmv._numerics.moments import Moments
 
 # The whole graph is built while it fits a 1 GB worker, and its search takes about a minute.
 _MOST_AUTO_ROWS, _MOST_AUTO_SEARCH_WORK = 250_000, 1e13
 _TREE_LANDMARKS, _LANDMARK_ENTRIES, _LEAST_LANDMARKS = 20_000, 4e6, 500
 _REGRESSION_ROWS = 2000
+_LEAST_KEPT = 0.3
 
 
 @dataclass(frozen=True)
 class GraphSettings:
     rule: GraphRule
+    least_components: int
     n_components: int
     all_pairs: bool
     gamma: float | None
@@ -80,6 +78,7 @@ class _Basis:
 
     rule: GraphRule
     reference: Source
+    reach: Array
     vectors: Array  # orthonormal: the functions times √degrees
     functions: Array
     eigenvalues: Array
@@ -87,22 +86,38 @@ class _Basis:
     gains: Array  # by which the functions extend to new rows
 
     @classmethod
-    def of(cls, rule: GraphRule, reference: Source, spectrum: Spectrum) -> "_Basis":
+    def of(cls, rule: GraphRule, reference: Source, solved: SolvedGraph, least: int) -> "_Basis":
+        spectrum = solved.spectrum
         count, roots = len(spectrum.values), np.sqrt(spectrum.degrees)[:, None]
+        gains = np.ones(count)
+        if rule.method == "laplacian":
+            # Nyström's extension divides by what an eigenvector keeps of itself in a step of the
+            # walk. Where that is little, new rows would get noise, so such vectors are left out.
+            own_share = 1 / float(spectrum.degrees.mean() + 1) if rule.kernel else 0.0
+            kept, floor = 1 - spectrum.values + own_share, min(2 * own_share or 1, _LEAST_KEPT)
+            count = min(max(int((kept >= floor).sum()), least), count)
+            gains = 1 / np.maximum(kept[:count], floor / 2)
+        values = spectrum.values[:count]
         # Which piece a row is in may be shared too. It counts as rough, to come after the rest.
         largest = np.argsort(-np.bincount(spectrum.pieces), kind="stable")[:-1][:count]
         marks = np.column_stack([roots, roots * (spectrum.pieces[:, None] == largest)])
-        vectors = np.hstack([spectrum.vectors, np.linalg.qr(marks)[0][:, 1:]])
-        roughest = float(spectrum.values[-1]) or 1.0
-        penalties = np.r_[np.maximum(spectrum.values / roughest, 1e-14), np.ones(len(largest))]
-        gains = np.ones(len(penalties))
-        if rule.method == "laplacian":
-            kept = 1 - spectrum.values
-            gains[:count] = kept / np.maximum(kept**2, 1e-6)
-        return cls(rule, reference, vectors, vectors / roots, spectrum.values, penalties, gains)
+        vectors = np.hstack([spectrum.vectors[:, :count], np.linalg.qr(marks)[0][:, 1:]])
+        penalties = np.r_[np.maximum(values / (values[-1] or 1), 1e-14), np.ones(len(largest))]
+        gains = np.r_[gains, np.ones(len(largest))]
+        return cls(
+            rule,
+            reference,
+            solved.reach[:, None],
+            vectors,
+            vectors / roots,
+            spectrum.values,
+            penalties,
+            gains,
+        )
 
     def projection(self, weights: Array, offset: Array | float = 0) -> GraphProjection:
         tables = [self.functions @ own - offset for own in (weights, self.gains[:, None] * weights)]
+        tables.append(self.reach)
         if is_lazy(self.reference):
             return GraphProjection(self.rule, as_dask(self.reference), *map(as_dask, tables))
         return GraphProjection(self.rule, self.reference, *tables)
@@ -160,7 +175,15 @@ def manifold_problem(
     ]
     distinct, places = zip(*map(_distinct_rows, graphed, rules), strict=True)
     found = spectra(distinct, rules, [own.n_components for own in settings], seed)
-    bases = list(map(_Basis.of, rules, [view.source for view in distinct], found))
+    bases = list(
+        map(
+            _Basis.of,
+            rules,
+            [view.source for view in distinct],
+            found,
+            [own.least_components for own in settings],
+        )
+    )
     if whole:
         features = [basis.functions[place] for basis, place in zip(bases, places, strict=True)]
         sampled = [own[numbers] for own in features]
@@ -193,21 +216,11 @@ def _settled_rule(view: View, settings: GraphSettings, found: Survey, numbers: A
     return replace(rule, kernel=choose_kernel(affinity, view, found, numbers).kernel)
 
 
-def _fingerprint_block(_: None, blocks: list[Rows], rows: slice) -> list[Array]:
-    return [fingerprints(blocks[0])]
-
-
 def _distinct_rows(view: View, rule: GraphRule) -> tuple[View, Array]:
-    """One copy of each row, and the place of every row among those."""
-    marks = np.concatenate(reduce_rows(_fingerprint_block, add, [view.source]))
-    _, firsts, groups = np.unique(marks, return_index=True, return_inverse=True)
-    if len(firsts) <= (1 if rule.kernel else rule.n_neighbors):
+    distinct, places = distinct_rows(view)
+    if distinct.n_rows <= (1 if rule.kernel else rule.n_neighbors):
         raise ValueError(
-            f"{view.name} has only {len(firsts)} distinct rows in its graph, too few for each to "
-            f"have {rule.n_neighbors} neighbours. Lower n_neighbors, or use KCCA for such a view."
+            f"{view.name} has only {distinct.n_rows} distinct rows in its graph, too few for each "
+            f"to have {rule.n_neighbors} neighbours. Lower n_neighbors, or use KCCA for it."
         )
-    kept = np.sort(firsts)
-    source = view.source
-    if len(kept) < view.n_rows or not is_lazy(source):  # the model keeps its own copy
-        source = take_rows(source, kept)
-    return View(view.name, source), np.searchsorted(kept, firsts)[groups]
+    return distinct, places

@@ -20,7 +20,7 @@ from distmv._data.survey import sample_numbers, survey
 from distmv._data.views import View
 from distmv._methods.nca_ascent import AscentSettings, Progress, ascend
 from distmv._methods.nca_objective import Objective, evaluation_work
-from distmv._methods.nca_rows import LabelledRows, Preparation
+from distmv._methods.nca_rows import LabelledRows, Preparation, choose_preparation
 from distmv._methods.nca_start import SAMPLE_ROWS, choose_start, column_weightings, given_start
 from distmv._numerics.arrays import Array, Rows, spans, stack_rows
 
@@ -95,8 +95,10 @@ class NCAFit:
             raise ValueError(f"Every row of {view.name} is the same, so no metric can be learned.")
         if settings.alpha is None:
             self.settings = replace(settings, alpha=_ALPHA_PER_COLUMN * int(stats.varies.sum()))
-        self.scaling = stats.coarse_scaling()
-        self._preparation = Preparation(self.scaling, classes, plan.dtype, settings.alpha != 0)
+        self._preparation = choose_preparation(
+            self._survey, classes, plan.dtype, textbook=settings.alpha == 0
+        )
+        self.scaling = self._preparation.scaling
 
         step_work = evaluation_work(plan.climbed_rows, depth, plan.n_neighbors)
         step_work += 4.0 * plan.climbed_rows * view.width * depth

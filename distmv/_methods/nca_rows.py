@@ -13,12 +13,16 @@ from distmv._blocks.graph import Graph
 from distmv._blocks.runner import rows_within
 from distmv._blocks.sources import Source
 from distmv._data.labels import encode
-from distmv._numerics.arrays import Array, Rows, slices_of, spans, stack_rows
+from distmv._data.survey import Survey
+from distmv._numerics.arrays import Array, Rows, dense, slices_of, spans, stack_rows
 from distmv._numerics.columns import Scaling
 from distmv._numerics.fingerprints import fingerprints
 
 # More than this is read again for each use, so that memory stays flat.
 _MOST_KEPT_BYTES = 512 * 2**20
+_ORDERED_ROWS, _MOST_GRID_LEVELS = 1000, 32
+# A column whose deviation is this many times that of its quartiles, and where it is then clipped.
+_WILD_RATIO, _WILD_LIMIT = 5, 10
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Preparation:
     dtype: Any
     # Whether a row's exact copies are left out with it. Else they make its class trivial to guess.
     without_copies: bool
+    limits: Array | None = None  # for each scaled column, beyond which its outliers are clipped
 
     def __call__(self, rows: Rows, labels: Array, first: int = 0) -> Block:
         if sp.issparse(rows):
@@ -42,10 +47,32 @@ class Preparation:
             scaled = self.scaling.keeping_sparse(rows, offset).astype(self.dtype)
         else:
             scaled = self.scaling(rows, self.dtype)
+            if self.limits is not None:
+                np.clip(scaled, -self.limits, self.limits, out=scaled)
         numbers = np.arange(first, first + len(labels))
         # A chance collision of 32 bits only drops one pair.
         copies = fingerprints(rows) >> 32 if self.without_copies else numbers
         return Block(scaled, encode(self.classes, labels), copies.astype(np.int32))
+
+
+def choose_preparation(found: Survey, classes: Array, dtype: Any, *, textbook: bool) -> Preparation:
+    """Standardise, by quartiles where outliers would make a column's other rows all look alike."""
+    scaling, sample = found.stats.coarse_scaling(), found.sample[:_ORDERED_ROWS]
+    ordered = np.empty((0, 0)) if sp.issparse(sample) else np.sort(sample, axis=0)
+    limits = None
+    if len(ordered) >= 20:
+        low, middle, high = ordered[np.arange(1, 4) * len(ordered) // 4].astype(np.float64)
+        spread = (high - low) / 1.35  # a normal column's deviation
+        if (wild := (spread > 0) & (_WILD_RATIO * spread * scaling.factor < 1)).any():
+            factor = np.divide(1, spread, out=scaling.factor.copy(), where=wild)
+            scaling = Scaling(np.where(wild, middle, scaling.shift), factor)
+            limits = None if textbook else np.where(wild, _WILD_LIMIT, np.inf)
+    # On a coarse grid, copies are separate observations, and may be a row's only near classmates.
+    distinct = len(np.unique(fingerprints(sample)))
+    on_grid = sample.shape[0] > 2.5 * distinct and all(
+        len(np.unique(column)) <= _MOST_GRID_LEVELS for column in dense(sample[:, :1000]).T
+    )
+    return Preparation(scaling, classes, dtype, not (textbook or on_grid), limits)
 
 
 def _prepare_block(preparation: Preparation, pieces: list[list[Rows]], first: int) -> Block:
@@ -62,8 +89,6 @@ class LabelledRows:
         preparation: Preparation,
         new_graph: Callable[[], Graph],
         numbers: Array | None = None,
-        *,
-        keep: bool = True,
     ) -> None:
         self.data, self.preparation, self.new_graph = data, preparation, new_graph
         self.numbers = numbers
@@ -77,7 +102,7 @@ class LabelledRows:
         self._groups = self._grouped_reads()
         self.plan = slices_of([sum(map(self._selected, group)) for group in self._groups])
         self._kept: list[Any] | None = None
-        if keep and self.n_rows * self.row_bytes <= _MOST_KEPT_BYTES:
+        if self.n_rows * self.row_bytes <= _MOST_KEPT_BYTES:
             graph = new_graph()
             self._kept = graph.persist(self.blocks(graph))
 

@@ -51,6 +51,8 @@ def _points(
     factor: Array | None, blocks: list[Rows], rows: slice, name: str, outside: bool
 ) -> Points:
     require_finite(blocks[0], name, rows.start)
+    if blocks[0].size and max(float(blocks[0].max()), -float(blocks[0].min())) > 1e150:
+        raise ValueError(f"{name} has values too large to square. Rescale it.")
     return scaled_points(blocks[0], rows, factor, outside=outside)
 
 

@@ -39,9 +39,15 @@ class GraphRule:
     kernel: Kernel | None = None  # an RBF affinity between all pairs, in the place of neighbours
 
 
+@dataclass(frozen=True)
+class SolvedGraph:
+    spectrum: Spectrum
+    reach: Array  # the squared distance from each row to the last of its neighbours
+
+
 def spectra(
     views: Sequence[View], rules: Sequence[GraphRule], counts: Sequence[int], seed: int
-) -> list[Spectrum]:
+) -> list[SolvedGraph]:
     """Solve all the views in one graph, and so side by side. Their rows must be distinct."""
     work = sum(
         view.n_rows * (search_work(view.n_rows, view.width, rule.n_neighbors) + _SOLVE_WORK_PER_ROW)
@@ -49,9 +55,9 @@ def spectra(
     )
     graph = graph_for([view.source for view in views], work)
     tasks = list(map(partial(_spectrum_task, graph, seed), views, rules, counts))
-    found: list[Spectrum] = graph.compute(graph.task(list, tasks))
-    for view, spectrum, count in zip(views, found, counts, strict=True):
-        _report(view.name, spectrum, count)
+    found: list[SolvedGraph] = graph.compute(graph.task(list, tasks))
+    for view, solved, count in zip(views, found, counts, strict=True):
+        _report(view.name, solved.spectrum, count)
     return found
 
 
@@ -68,28 +74,32 @@ def _spectrum_task(graph: Graph, seed: int, view: View, rule: GraphRule, count: 
 
 
 def _local_fits(rule: GraphRule, near: Neighborhoods, blocks: list[Rows]) -> list[Array]:
-    """Each row's neighbours, then its weights and tangent coordinates if the method has them."""
+    """Each row's reach and neighbours, then any weights and tangent coordinates."""
     if rule.method == "laplacian":
-        return [near.numbers]
+        return [near.distances[:, -1], near.numbers]
     weights, tangents = [], []
     for grams in near.grams(blocks[0], near.tables[0], rule.factor):
         weights.append(graph_operators.barycentric_weights(grams, rule.lle_reg))
         if rule.method != "lle":
             tangents.append(graph_operators.tangent_coordinates(grams, rule.dimension))
-    return [near.numbers, *[stack_rows(parts) for parts in (weights, tangents) if parts]]
+    return [
+        near.distances[:, -1],
+        near.numbers,
+        *[stack_rows(parts) for parts in (weights, tangents) if parts],
+    ]
 
 
-def _of_neighbors(parts: list[list[Array]], count: int, seed: int) -> Spectrum:
-    fits = [stack_rows(list(own)) for own in zip(*parts, strict=True)]
+def _of_neighbors(parts: list[list[Array]], count: int, seed: int) -> SolvedGraph:
+    reach, *fits = [stack_rows(list(own)) for own in zip(*parts, strict=True)]
     build: Any = (
         graph_operators.laplacian,
         graph_operators.reconstruction,
         graph_operators.alignment,
     )[len(fits) - 1]
-    return lowest_eigenpairs(build(*fits), count, seed)
+    return SolvedGraph(lowest_eigenpairs(build(*fits), count, seed), reach)
 
 
-def _of_all_pairs(blocks: list[Rows], kernel: Kernel, count: int, seed: int) -> Spectrum:
+def _of_all_pairs(blocks: list[Rows], kernel: Kernel, count: int, seed: int) -> SolvedGraph:
     (rows,) = blocks
     size = rows.shape[0]
     held = kernel.against(rows)(rows) if size <= LARGEST_HELD_AFFINITY else None
@@ -120,7 +130,8 @@ def _of_all_pairs(blocks: list[Rows], kernel: Kernel, count: int, seed: int) -> 
 
     rng = np.random.default_rng(seed)
     values, vectors = leading_eigenpairs(normalised, size, min(count, size - 1), rng)
-    return Spectrum(np.maximum(1 - values, 0), vectors, degrees, np.zeros(size, np.int64), 0.0)
+    spectrum = Spectrum(np.maximum(1 - values, 0), vectors, degrees, np.zeros(size, np.int64), 0.0)
+    return SolvedGraph(spectrum, np.zeros(size))
 
 
 def _report(name: str, spectrum: Spectrum, count: int) -> None:

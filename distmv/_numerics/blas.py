@@ -6,7 +6,7 @@ from competing with it. Triangular matrices are lower triangular throughout.
 """
 
 import ctypes
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,30 +19,36 @@ _SMALL_PRODUCT = 2**17
 
 
 @cache
-def _routine(name: str, n_arguments: int) -> Any:
+def _routine(name: str, kind: str, n_arguments: int) -> Any:
     module = "cython_lapack" if name.endswith("potrf") else "cython_blas"
-    address = get_cython_function_address(f"scipy.linalg.{module}", name)
+    address = get_cython_function_address(
+        f"scipy.linalg.{module}", {"f": "s", "d": "d"}[kind] + name
+    )
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)
 
 
 def _call(name: str, dtype: Any, *arguments: Any) -> None:
     """Call a Fortran routine; a matrix stands for its pointer and its leading dimension."""
-    single = dtype == np.float32
     pointers: list[Any] = []
     for argument in arguments:
         if isinstance(argument, np.ndarray):
             if argument.dtype != dtype or not _is_column_major(argument):
                 raise TypeError(f"{name} needs {dtype} matrices with one contiguous axis")
-            stride = argument.strides[1] // argument.itemsize if argument.shape[1] > 1 else 1
-            leading = ctypes.c_int(max(stride, argument.shape[0], 1))
-            pointers += [argument.ctypes.data, ctypes.byref(leading)]
-        elif isinstance(argument, float):
-            pointers.append(ctypes.byref((ctypes.c_float if single else ctypes.c_double)(argument)))
-        elif isinstance(argument, int):
-            pointers.append(ctypes.byref(ctypes.c_int(argument)))
+            (height, width), stride = argument.shape, argument.strides[1] // argument.itemsize
+            leading = max(stride if width > 1 else 1, height, 1)
+            pointers += argument.ctypes.data, _pointer(leading, "i")
+        elif isinstance(argument, int | float):
+            pointers.append(_pointer(argument, "i" if isinstance(argument, int) else dtype.char))
         else:
             pointers.append(argument)
-    _routine(("s" if single else "d") + name, len(pointers))(*pointers)
+    _routine(name, dtype.char, len(pointers))(*pointers)
+
+
+@lru_cache(maxsize=4096)
+def _pointer(value: float, kind: str) -> Any:
+    """Fortran takes every number by reference, and never writes to these."""
+    kinds: dict[str, Any] = {"i": ctypes.c_int, "f": ctypes.c_float, "d": ctypes.c_double}
+    return ctypes.byref(kinds[kind](value))
 
 
 def _is_column_major(matrix: Array) -> bool:

@@ -55,12 +55,14 @@ def leading_eigenpairs(
         basis.extend(image)
         if stop < next_check and basis.count > stop:
             continue
-        next_check = int(1.15 * stop)
         values, mix = _dense_leading(projected, count)
         coupling = matmul(basis.weighted[:, stop : basis.count].T, image)
         residuals = np.linalg.norm(matmul(coupling, mix[start:]), axis=0)
-        if (residuals <= tolerance * np.abs(values) + _ROUNDING * abs(values[0])).all():
+        allowed = tolerance * np.abs(values) + _ROUNDING * abs(values[0])
+        if (residuals <= allowed).all():
             return values, matmul(basis.vectors[:, :stop], mix)
+        # A check costs as much as a step, so it waits while the goal is far off.
+        next_check = int(stop * (1.4 if (residuals > 1e3 * allowed).any() else 1.08))
     return np.empty(0), np.empty((size, 0))
 
 

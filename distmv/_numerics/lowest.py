@@ -6,7 +6,7 @@ a Chebyshev filter converges. Either way the residuals are measured against the 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,18 @@ class Spectrum:
 
 
 def lowest_eigenpairs(operator: GraphOperator, count: int, seed: int) -> Spectrum:
+    # With neighbours close together in memory, everything sparse runs up to twice as fast.
+    order = csgraph.reverse_cuthill_mckee(operator.matrix, symmetric_mode=not operator.is_factor)
+    matrix, back = operator.matrix[order][:, order], np.argsort(order)
+    found = _in_order(
+        replace(operator, matrix=matrix, degrees=operator.degrees[order]), count, seed
+    )
+    return replace(
+        found, vectors=found.vectors[back], degrees=operator.degrees, pieces=found.pieces[back]
+    )
+
+
+def _in_order(operator: GraphOperator, count: int, seed: int) -> Spectrum:
     links = abs(operator.matrix)
     n_pieces, pieces = csgraph.connected_components(links, directed=False)
     size, rng = len(pieces), np.random.default_rng(seed)
@@ -78,8 +90,8 @@ def _iterate(problem: "_Deflated", links: Any, pieces: Array, rng: np.random.Gen
 def _extent(links: Any, pieces: Array) -> tuple[float, float]:
     """The widest level, and the number of levels, of a search across the largest piece."""
     inside = np.flatnonzero(pieces == np.bincount(pieces).argmax())
-    order = csgraph.breadth_first_order(links, inside[0], directed=False, return_predecessors=False)
-    levels = csgraph.dijkstra(links, directed=False, indices=order[-1], unweighted=True)[inside]
+    # In Cuthill-McKee order, a piece's first row lies at its far end.
+    levels = csgraph.dijkstra(links, directed=False, indices=inside[0], unweighted=True)[inside]
     widths = np.bincount(levels.astype(np.int64))
     return float(widths.max()), float(len(widths))
 
@@ -101,7 +113,10 @@ class _Deflated:
         )
 
     def deflate(self, block: Array) -> Array:
-        return np.asarray(block - self.trivial.T @ (self.trivial @ block))
+        if self.trivial.shape[0] > 1:
+            return np.asarray(block - self.trivial.T @ (self.trivial @ block))
+        unit = self.trivial.data[:, None]  # one piece needs no sparse product, nor its layout
+        return matmul(unit, matmul(unit.T, block), block.copy("K"), scale=-1, add=True)
 
     def ritz(self, block: Array) -> _Pairs:
         basis = scipy.linalg.qr(self.deflate(block), mode="economic", check_finite=False)[0]
@@ -115,7 +130,7 @@ class _Deflated:
 
     def by_inverse(self, rng: np.random.Generator) -> _Pairs:
         # A solve costs the same for each vector, so few are best. Pieces may repeat eigenvalues.
-        shift, width = self.bound * _ROUNDING, min(self.count + 1, 4 * self.trivial.shape[0])
+        shift, width = self.bound * _ROUNDING, min(self.count + 1, 3 * self.trivial.shape[0])
         pairs = self._shift_and_invert(shift, width, rng)
         # The inverse of a further null vector, as on a flat sheet, drowns the others in rounding.
         if pairs[0][-1] > _WIDEST_RANGE * (pairs[0][0] + shift):
@@ -126,13 +141,18 @@ class _Deflated:
         size = self.trivial.shape[1]
         shifted = (self.operator.whole() + shift * sp.eye_array(size)).tocsc()
         factor = splu(
-            shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
+            shifted,
+            "MMD_AT_PLUS_A",
+            diag_pivot_thresh=0,
+            relax=1,
+            panel_size=4,
+            options={"SymmetricMode": True, "Equil": False},
         )
 
         def inverse(block: Array) -> Array:
             return self.deflate(factor.solve(self.deflate(block)))
 
-        vectors = leading_eigenpairs(inverse, size, self.count, rng, None, TOLERANCE / 10, width)[1]
+        vectors = leading_eigenpairs(inverse, size, self.count, rng, None, TOLERANCE / 2, width)[1]
         return self.ritz(inverse(vectors))  # one more step clears the rough part of the error
 
     def by_filter(self, rng: np.random.Generator, budget: float) -> _Pairs:

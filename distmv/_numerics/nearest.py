@@ -237,6 +237,8 @@ class SearchIndex:
     def nearest(self, queries: Points, count: int) -> Nearest:
         found = Nearest.empty(len(queries.rows), count)
         unsure, listed = np.arange(len(queries.rows)), count + 2
+        if self.tree is not None and len(unsure) > 1000:  # near queries in a row share the cache
+            unsure = KDTree(queries.rows, 64, compact_nodes=False, balanced_tree=False).indices
         # Ties at the edge of a tree's list may hide a lower row number, so the list is widened.
         for _ in range(0 if self.tree is None else _TREE_WIDENINGS):
             parts = [unsure[tile] for tile in tiles(len(unsure), 16 * listed)]

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import add
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ def _block_digest(_: None, blocks: list[Rows], rows: slice) -> Array:
 
 
 def _described(value: Any) -> Any:
-    """The same plain value in every process. A function is known by its name and its constants."""
+    """The same plain value in every process. A function is known by its code and what it binds."""
     if hasattr(value, "get_params"):
         params = value.get_params(deep=False)
         kept = {name: own for name, own in params.items() if name not in ("callback", "verbose")}
@@ -69,10 +70,18 @@ def _described(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_described, value))
     if isinstance(value, np.ndarray):
+        if value.dtype.kind not in "biuf":
+            return value.tolist()
         return value.shape, hashlib.sha256(np.ascontiguousarray(value, np.float64).data).hexdigest()
     if isinstance(value, partial):
         return _described([value.func, value.args, value.keywords])
-    if hasattr(value, "__code__"):
-        return value.__name__, _described([value.__code__.co_consts, value.__defaults__])
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, _described(value.co_consts)
+    if isinstance(value, FunctionType):
+        bound = [cell.cell_contents for cell in value.__closure__ or ()]
+        bound = [own for own in bound if own is not value]
+        return _described([value.__code__, value.__defaults__, value.__kwdefaults__, bound])
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
     text = repr(value)
     return type(value).__name__ if " at 0x" in text else text

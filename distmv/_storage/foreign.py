@@ -10,7 +10,6 @@ import numpy as np
 import zarr
 
 from distmv._blocks.sources import Reader, as_dask
-from distmv._data.views import as_view
 from distmv._data.zarr_rows import ZarrRows
 from distmv._extras import require
 from distmv._numerics.arrays import Array, Rows, plain_rows, spans, stack_rows
@@ -131,6 +130,21 @@ def _annotated(location: Location) -> Iterator[tuple[Any, Any]]:
         yield readers, _open_group(location)
 
 
+class _AnnDataTable(Reader):
+    """A frame or a column of names, which AnnData reads only whole."""
+
+    chunk_rows = 1
+
+    def __init__(self, location: Location, name: str) -> None:
+        self.location, self.name = location, name
+        whole = self.read(slice(None))
+        self.shape, self.dtype = whole.shape, whole.dtype
+
+    def read(self, rows: slice) -> Array:
+        with _annotated(self.location) as (readers, root):
+            return np.asarray(readers.read_elem(root[self.name]))[rows]
+
+
 class _AnnDataRows(Reader):
     def __init__(self, location: Location, name: str, element: Any) -> None:
         self.location, self.name = location, name
@@ -160,21 +174,29 @@ class _AnnDataRows(Reader):
 class _AnnData(PlainGroup):
     """Its views are "X", "layers/<name>" and "obsm/<name>". Its labels are columns of `obs`."""
 
-    def view_names(self) -> list[str]:
-        with _annotated(self.location) as (_, root):
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._readers: dict[str, Reader] = {}
+        with _annotated(location) as (_, root):
+            self._ids = _AnnDataTable(location, f"obs/{root['obs'].attrs['_index']}")
             parts = [part for part in ("layers", "obsm") if part in root]
             names = ["X"] * ("X" in root) + [f"{p}/{key}" for p in parts for key in sorted(root[p])]
-            kinds = ("array", "csr_matrix", "csc_matrix", "dataframe")
-            return [name for name in names if root[name].attrs.get("encoding-type") in kinds]
+            for name in names:
+                kind = root[name].attrs.get("encoding-type")
+                if kind in ("array", "csr_matrix", "csc_matrix"):
+                    self._readers[name] = _AnnDataRows(location, name, root[name])
+                elif kind == "dataframe":
+                    self._readers[name] = _AnnDataTable(location, name)
+
+    def view_names(self) -> list[str]:
+        readers = self._readers.items()
+        return [name for name, own in readers if len(own.shape) == 2 and own.dtype.kind in "biuf"]
 
     def array(self, name: str) -> da.Array | None:
         if name not in self.view_names():
             return None
-        with _annotated(self.location) as (readers, root):
-            if root[name].attrs["encoding-type"] == "dataframe":
-                return as_dask(as_view(readers.read_elem(root[name]), name).source)
-            reader = _AnnDataRows(self.location, name, root[name])
-        reader.columns = self.columns(name)
+        reader = self._readers[name]
+        reader.columns, reader.index = self.columns(name), self._ids
         return reader.to_dask()
 
     def _column(self, frame: str, name: str | None) -> Array | None:
@@ -194,4 +216,4 @@ class _AnnData(PlainGroup):
             return None if names is None else list(map(str, names))
 
     def index(self) -> da.Array | None:
-        return as_dask(self._column("obs", None))
+        return self._ids.to_dask()

@@ -1,5 +1,6 @@
 """Streams .npy, CSV and Parquet files into a store of views."""
 
+import hashlib
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -20,6 +21,8 @@ from distmv._storage.writing import append_members, write_members
 
 # Beyond this, DuckDB spills the pairing of rows to disk.
 _DATABASE_SETTINGS = {"memory_limit": "512MB", "autoinstall_known_extensions": False}
+
+_Stream = Iterator[dict[str, Array]]
 
 
 class _NpyRows(Reader):
@@ -80,6 +83,7 @@ def import_files(
     arrays = {name: _NpyRows(file) for name, file in paths.items() if file.suffix == ".npy"}
     if arrays and id_column is not None:
         raise ValueError(f"{paths[next(iter(arrays))]} has no ID column to pair its rows by.")
+    drop = [drop] if isinstance(drop, str) else drop
     options = TableOptions(id_column, label_column, drop, dtype, header, skip_rows, decimal)
     with ExitStack() as stack:
         tables = _open_tables({n: f for n, f in paths.items() if n not in arrays}, options, stack)
@@ -90,7 +94,8 @@ def import_files(
         entries = view_entries({n: c for n, c in columns.items() if c or n in arrays})
         members = {entry["name"]: entry["member"] for entry in entries}
         sources |= {members[n]: as_view(own, str(paths[n])).source for n, own in arrays.items()}
-        streams = _streams(tables, members, options, keep_common)
+        label_digests: list[str] = []
+        streams = _streams(tables, members, options, keep_common, label_digests)
 
         def fill(folder: Location, write_id: str) -> dict[str, Any]:
             records = write_members(folder, sources, write_id)
@@ -99,6 +104,15 @@ def import_files(
             lengths = {name: record["shape"][0] for name, record in records.items()}
             if len(set(lengths.values())) > 1:
                 raise ValueError(f"The files have different numbers of rows: {lengths}.")
+            if len({frozenset(tables[n].gaps if n in tables else ()) for n in paths}) > 1:
+                raise ValueError(
+                    "The files have empty rows in different places, so their rows do not pair by "
+                    "position. Pass --id, or remove those samples from every file."
+                )
+            if len(set(label_digests)) > 1:
+                raise ValueError(
+                    f"The tables disagree in {label_column!r}, so their rows do not pair."
+                )
             return records
 
         names = [*members.values(), "labels", "index"]
@@ -132,30 +146,35 @@ def _open_tables(
 
 
 def _streams(
-    tables: dict[str, Table], members: dict[str, str], options: TableOptions, keep_common: bool
-) -> list[Iterator[dict[str, Array]]]:
+    tables: dict[str, Table],
+    members: dict[str, str],
+    options: TableOptions,
+    keep_common: bool,
+    label_digests: list[str],
+) -> list[_Stream]:
     wanted = {"index": options.id_column, "labels": options.label_column}
     clauses = [f"{table.name} t" for table in tables.values()]
     if options.id_column is not None and len(tables) > 1:
         clauses = _paired(list(tables.values()), options.id_column, keep_common)
-    streams = []
+
+    def stream(table: Table, member: str | None, own: list[str], clause: str) -> _Stream:
+        """Every table's labels are read, to be compared, but only the first one's are written."""
+        vectors = {name: column for name, column in wanted.items() if column in table.types}
+        digest = hashlib.sha256()
+        for values, others in table.batches(list(map(str, vectors.values())), clause):
+            batch = dict(zip(vectors, others, strict=True))
+            if "labels" in batch and len(tables) > 1:
+                digest.update("".join(f"{label}\n" for label in batch["labels"].tolist()).encode())
+            yield {name: batch[name] for name in own} | ({member: values} if member else {})
+        label_digests.extend([digest.hexdigest()] * ("labels" in vectors))
+
+    streams, written = [], set()
     for (name, table), clause in zip(tables.items(), clauses, strict=True):
-        own = {
-            m: column
-            for m, column in wanted.items()
-            if column is not None and column in table.types
-        }
-        wanted = {member: column for member, column in wanted.items() if member not in own}
+        own = [m for m, column in wanted.items() if column in table.types and m not in written]
+        written.update(own)
         if own or table.features:
-            streams.append(_stream(table, members.get(name), own, clause))
+            streams.append(stream(table, members.get(name), own, clause))
     return streams
-
-
-def _stream(
-    table: Table, member: str | None, vectors: dict[str, str], clause: str
-) -> Iterator[dict[str, Array]]:
-    for values, others in table.batches(list(vectors.values()), clause):
-        yield dict(zip(vectors, others, strict=True)) | ({member: values} if member else {})
 
 
 def _paired(tables: list[Table], id_column: str, keep_common: bool) -> list[str]:

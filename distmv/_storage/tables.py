@@ -16,7 +16,6 @@ from distmv._storage.location import natural_order
 
 _BATCH_BYTES = 16 * 2**20
 _NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL.*|BOOLEAN")
-_UNNAMED = re.compile(r"column0*\d+")
 
 
 @dataclass(frozen=True)
@@ -58,23 +57,56 @@ class Table:
 
     def __init__(self, database: Any, path: Path, options: TableOptions, name: str) -> None:
         self.database, self.path, self.options, self.name = database, path, options, name
+        # For each row of separators, as spreadsheets save an empty one, the data rows before it.
+        self.gaps: set[int] = set()
+        self._is_csv = not path.is_dir() and path.suffix.lower() not in (".parquet", ".pq")
+        self._left_out = {options.id_column, options.label_column, *options.drop}
         with naming(path):
-            is_parquet = path.is_dir() or path.suffix.lower() in (".parquet", ".pq")
-            relation = self._parquet() if is_parquet else self._csv()
+            relation = self._csv() if self._is_csv else self._parquet()
             self.types = dict(zip(relation.columns, map(str, relation.types), strict=True))
-            if not is_parquet:  # spreadsheets save an empty row as a row of separators
+            if self._is_csv and options.id_column is not None:
                 cells = (f"{quoted(column)} IS NOT NULL" for column in self.types)
                 relation = relation.filter(" OR ".join(cells))
             relation.create_view(name)
-            special = {options.id_column, options.label_column, *options.drop, "__index_level_0__"}
-            self.features = [c for c in self.types if c not in special and not self._is_blank(c)]
+            self.features = [
+                column
+                for place, column in enumerate(self.types)
+                if column not in self._left_out and not self._is_blank(column, place)
+            ]
         narrow = all(self.types[column] == "FLOAT" for column in self.features)
         self.dtype = np.dtype(options.dtype or ("float32" if narrow else "float64"))
 
     def _parquet(self) -> Any:
         files = self.path.rglob("*.parquet") if self.path.is_dir() else [self.path]
         ordered = sorted(map(str, files), key=natural_order)
-        return self.database.read_parquet(list(map(glob.escape, ordered)), hive_partitioning=False)
+        relation = self.database.read_parquet(
+            list(map(glob.escape, ordered)), hive_partitioning=False, union_by_name=True
+        )
+        pandas = require("pyarrow.parquet", "tables").read_schema(ordered[0]).pandas_metadata or {}
+        index = {name for name in pandas.get("index_columns", []) if isinstance(name, str)}
+        if self.options.id_column is None and (unused := sorted(index - self._left_out)):
+            raise ValueError(
+                f"{self.path} has a pandas index. Pass --id {unused[0]} to pair rows by it, or "
+                f"--drop {unused[0]} to pair them by position."
+            )
+        self._left_out |= index
+        return relation
+
+    def _require_only_titles_skipped(self, settings: dict[str, Any]) -> None:
+        """The reader skips all that lies above the last change in the number of cells."""
+        file = glob.escape(str(self.path))
+        sniff = "SELECT SkipRows FROM sniff_csv(?, header = ?, comment = '', quote = '\"')"
+        ((skipped,),) = self.database.execute(sniff, [file, settings["header"]]).fetchall()
+        lines = "FROM read_csv(?, auto_detect = false, columns = {'line': 'VARCHAR'}, delim = ?, "
+        lines += "quote = '', header = false) LIMIT ?"
+        for (line,) in self.database.execute(lines, [file, "\x1f", skipped]).fetchall():
+            cells = re.split(r"[,;\t|]", line or "")
+            if 2 * sum(_is_number(cell.strip()) for cell in cells) >= len(cells):
+                raise ValueError(
+                    f"The number of cells in {self.path} changes after line {skipped}, and the "
+                    "lines above hold data. Remove the second table or the footer, or pass "
+                    "--skip-rows."
+                )
 
     def _csv(self) -> Any:
         options = self.options
@@ -94,6 +126,8 @@ class Table:
                 f"The lines of {self.path} have unequal numbers of cells. Look for a line that is "
                 "cut short or holds only spaces."
             )
+        if options.skip_rows is None:
+            self._require_only_titles_skipped(settings)
         if options.header is None and 2 * sum(map(_is_number, names)) > len(names):
             raise ValueError(
                 f"The first row of {self.path} holds numbers, which could be names or data. Say "
@@ -109,9 +143,13 @@ class Table:
         cells = f"SELECT {quoted(column)} AS cell FROM {self.name}"
         return first_value(self.database, f"FROM ({cells}) WHERE {condition}")
 
-    def _is_blank(self, column: str) -> bool:
+    def _is_blank(self, column: str, place: int) -> bool:
         """Whether this is the nameless, empty column that a separator at each line's end makes."""
-        if self.options.header is False or not _UNNAMED.fullmatch(column):
+        if (
+            not self._is_csv
+            or self.options.header is False
+            or not re.fullmatch(f"column0*{place}", column)
+        ):
             return False
         if (value := self._first(column, "cell IS NOT NULL")) is None:
             return True
@@ -128,6 +166,7 @@ class Table:
             value = self._first(column, "cell IS NOT NULL AND TRY_CAST(cell AS DOUBLE) IS NULL")
             if value is None and self.options.decimal == ".":
                 continue
+            value = value or self._first(column, "contains(cell, '.')")
             remedy = "Name it with --id, --label or --drop, or mend the value."
             if re.fullmatch(r"[-+]?[\d.]*,\d+([eE].*)?", str(value)):
                 remedy = "If the comma is a decimal mark, pass --decimal ','."
@@ -155,6 +194,10 @@ class Table:
                 if width:
                     values = batch.select(range(width)).to_tensor(null_to_nan=True).to_numpy()
                 others = batch.columns[width:]
+                if self._is_csv and batch.column(0).null_count:
+                    blank = np.logical_and.reduce([own.is_null() for own in batch.columns])
+                    self.gaps.update((first + np.cumsum(~blank)[blank]).tolist())
+                    values, others = values[~blank], [own.filter(~blank) for own in others]
                 if not np.isfinite(values).all() or any(own.null_count for own in others):
                     missing = np.column_stack(
                         [~np.isfinite(values), *[o.is_null() for o in others]]
@@ -165,7 +208,8 @@ class Table:
                         f"{[*self.features, *vectors][column]!r}, in data row {first + row + 1}."
                     )
                 yield values, [own.to_numpy(zero_copy_only=False) for own in others]
-                first += len(batch)
+                first += len(values)
+        self.gaps -= {0, first}
         if first == 0:
             raise ValueError(f"{self.path} has no rows of data.")
 

@@ -25,7 +25,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(f"distmv: error: {_one_line(error) or type(error).__name__}", file=sys.stderr)
         return 1
-    print(json.dumps(result, default=str) if arguments.json else "\n".join(_lines(result)))
+    text = json.dumps(result, default=str) if arguments.json else "\n".join(_lines(result))
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
     return 0
 
 

@@ -3,6 +3,7 @@
 import argparse
 import ast
 import json
+import re
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -33,7 +34,12 @@ def _value(text: str) -> Any:
         with suppress(ValueError, SyntaxError):
             value = parse(text)
             return list(value) if isinstance(value, tuple) else value
-    return [_value(part.strip()) for part in text.strip("[]").split(",")] if "," in text else text
+    parts = re.split(r",(?![^\[]*\])", text)  # at the commas outside brackets
+    if len(parts) > 1:
+        return [_value(part.strip()) for part in parts]
+    if text.startswith("[") and text.endswith("]"):
+        return [_value(part.strip()) for part in text[1:-1].split(",")]
+    return text
 
 
 def _pair(text: str) -> tuple[str, str]:

@@ -67,7 +67,9 @@ def _data(arguments: Namespace, options: dict[str, Any], model: Any) -> tuple[li
     """The views' names, and the model's first argument. A model knows its views by name."""
     stored = distmv.describe(arguments.store, storage_options=options).names
     known = [name if name in stored else "-" for name in getattr(model, "view_names_", [])]
-    names = arguments.views or (known if set(known) - {"-"} else stored)
+    names = arguments.views or known or stored
+    if set(names) == {"-"}:
+        raise ValueError(f"The store has none of the model's views. Order {stored} with --views.")
     present = [name for name in names if name != "-"]
     opened = iter(distmv.open_views(arguments.store, present, storage_options=options))
     views = [None if name == "-" else next(opened) for name in names]
@@ -90,6 +92,10 @@ def _estimator(arguments: Namespace) -> Any:
 
 def _check_output(path: str, kind: str, arguments: Namespace, options: dict[str, Any]) -> None:
     """Fail before hours of work, not after them."""
+    if arguments.checkpoint and Path(arguments.checkpoint).resolve().is_relative_to(
+        Path(path).resolve()
+    ):
+        raise ValueError("The checkpoint needs a path of its own, outside the model's.")
     require_writable(Location.of(path, options), kind, overwrite=arguments.overwrite)
 
 

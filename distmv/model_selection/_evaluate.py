@@ -68,7 +68,9 @@ def evaluate(
     small: list[tuple[Job, int]] = []
     large: list[Callable[[], list[Outcome]]] = []  # each of these is spread over the workers itself
     for family in _families(job):
-        todo = [fold for fold in range(len(folds)) if (min(family.models), fold) not in done]
+        todo = [
+            fold for fold in range(len(folds)) if any((c, fold) not in done for c in family.models)
+        ]
         if not todo:
             continue
         if _shares_a_pass(family, data, folds):
@@ -117,7 +119,7 @@ def _is_small(family: Job, data: Data, fold: Fold) -> bool:
     size = data.n_rows * sum(map(sources.row_bytes, data.sources))
     if size > _SMALL_DATA_BLOCKS * sources.BLOCK_BYTES:
         return False
-    plan = _plan(family, data, fold) if data.multi_view else None
+    plan = _plan(family, data, fold) if isinstance(family.first, MultiViewEstimator) else None
     return plan is None or plan.client_bytes + plan.task_bytes <= _SMALL_FIT_BYTES
 
 

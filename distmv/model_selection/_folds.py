@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, check_cv
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    check_cv,
+)
 
 from distmv._blocks.runner import map_rows, take_rows
 from distmv._blocks.sources import Source, as_dask, is_lazy
@@ -15,6 +21,8 @@ from distmv._data.views import View, as_view, as_views, is_instance
 from distmv._numerics.arrays import Array, Rows, dense
 from distmv.neighbors import NeighborhoodComponentsAnalysis
 from distmv.nonparametric._base import MultiViewEstimator
+
+NCA = NeighborhoodComponentsAnalysis
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,7 @@ class Data:
 
     @classmethod
     def of(cls, estimator: Any, X: Any, y: Any) -> "Data":
+        estimator = _innermost(estimator)
         if isinstance(estimator, MultiViewEstimator):
             views = as_views(X)
             return cls(views, None if y is None else as_labels(y, views[0]), True)
@@ -77,10 +86,13 @@ class Data:
         return (views[0] if self.frame is None else self.frame, *labels)
 
 
-NCA = NeighborhoodComponentsAnalysis
+def _innermost(estimator: Any) -> Any:
+    """The model itself, where a search is cross-validated in its turn."""
+    return _innermost(estimator.estimator) if hasattr(estimator, "estimator") else estimator
 
 
 def gram_views(estimator: Any, n_views: int) -> list[bool]:
+    estimator = _innermost(estimator)
     kernel = (
         getattr(estimator, "kernel", None) if isinstance(estimator, MultiViewEstimator) else None
     )
@@ -103,7 +115,8 @@ def make_folds(cv: Any, estimator: Any, data: Data, groups: Any, seed: int) -> l
         groups = in_memory(as_labels(groups, data.views[0], "groups"))
     if cv is None or isinstance(cv, Integral):
         by_class = is_classifier(estimator) or isinstance(estimator, NCA)
-        kind = GroupKFold if groups is not None else StratifiedKFold if by_class else KFold
+        kinds = (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
+        kind = kinds[by_class]
         cv = kind(5 if cv is None else cv, shuffle=True, random_state=seed)
     splits = check_cv(cv).split(np.empty((data.n_rows, 0)), labels, groups)
     folds = [Fold(*[_row_numbers(part, data.n_rows) for part in split]) for split in splits]

@@ -69,6 +69,8 @@ class _Search(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         if not any(candidates):
             raise ValueError("The grid is empty: it has no parameter to search over.")
         scored = _cross_validate(self, candidates, scorers, X, y, groups, seed, checkpoint)
+        for stale in [name for name in vars(self) if name.startswith("best_")]:
+            delattr(self, stale)
         self.cv_results_, self.n_splits_ = scored
         if callable(self.refit):
             self.best_index_ = int(self.refit(self.cv_results_))
@@ -109,6 +111,8 @@ class _Search(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     def score(self, X: Any, y: Any = None) -> float:
         """The best estimator's score, by the measure that chose it."""
         best, scorers = self._best, _scorers(self.scoring, self.estimator)
+        if type(best) is NCA:
+            raise ValueError("A plain NCA map keeps no voters to score with. Search NCAClassifier.")
         scorer = (scorers or {}).get(self._ranking_metric(scorers) or "", None) or type(best).score
         return float(scorer(best, X) if y is None else scorer(best, X, y))
 
@@ -259,18 +263,19 @@ def _cross_validate(
     if data.multi_view or isinstance(search.estimator, NCA):
         survey(data.views, np.empty(0, np.int64))  # within a fold, a NaN's row number would mislead
 
-    job, outcomes, checkpoint = Job(models, scorers, search.return_train_score, raises), [], None
+    job, checkpoint = Job(models, scorers, search.return_train_score, raises), None
+    done: dict[tuple[int, int], Outcome] = {}
     if path is not None:
         settings = [list(models.values()), scorers, job.with_train, list(map(vars, folds))]
         checkpoint = Checkpoint(path, data.sources, settings)
-        outcomes = [Outcome(**own) for own in checkpoint.load() or []]
-    done = {(outcome.candidate, outcome.fold) for outcome in outcomes}
-    for batch in evaluate(job, data, folds, done, in_steps=checkpoint is not None):
-        outcomes += batch
-        if checkpoint is not None:
-            checkpoint.save([asdict(replace(outcome, warnings=[])) for outcome in outcomes])
+        done = {(own["candidate"], own["fold"]): Outcome(**own) for own in checkpoint.load() or []}
+    for batch in evaluate(job, data, folds, set(done), in_steps=checkpoint is not None):
+        done |= {(own.candidate, own.fold): own for own in batch}
+        if checkpoint is not None:  # a failure may pass, so a rerun tries it again
+            checkpoint.save([asdict(replace(o, warnings=[])) for o in done.values() if not o.error])
         if search.verbose:
-            print(f"[{type(search).__name__}] {len(outcomes)} of {len(models) * len(folds)} fits")
+            print(f"[{type(search).__name__}] {len(done)} of {len(models) * len(folds)} fits")
+    outcomes = list(done.values())
     _report(outcomes, candidates)
     return _results(outcomes, candidates, len(folds), search.error_score), len(folds)
 

@@ -51,5 +51,10 @@ def _winners(classes: Array, blocks: list[Array], rows: slice) -> Array:
 
 def _count_right(_: None, blocks: list[Array], rows: slice) -> Array:
     truth, predicted, *given = blocks
+    if len(truth) and isinstance(truth[0], str) != isinstance(predicted[0], str):
+        raise ValueError(
+            f"y has labels such as {truth[:1].tolist()[0]!r}, but the classes are such as "
+            f"{predicted[:1].tolist()[0]!r}. Both must be text, or both numbers."
+        )
     weights = given[0] if given else np.ones(len(truth))
     return np.array([weights[truth == predicted].sum(), weights.sum()])

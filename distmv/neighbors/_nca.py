@@ -10,8 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from distmv._blocks.memory import Plan
+from distmv._blocks.sources import is_lazy
 from distmv._data.labels import as_labels, find_classes
 from distmv._data.views import View, as_view, require_columns
+from distmv._frames import FrameOutput
 from distmv._methods.nca_ascent import AscentSettings, Progress
 from distmv._methods.nca_fit import NCAFit, NCAPlan, plan_nca
 from distmv._methods.projections import LinearProjection
@@ -27,6 +29,7 @@ _UNFINISHED_GAIN = 2e-3
 
 
 class NeighborhoodComponentsAnalysis(
+    FrameOutput,
     ClassNamePrefixFeaturesOutMixin,  # type: ignore[misc]
     TransformerMixin,  # type: ignore[misc]
     BaseEstimator,  # type: ignore[misc]
@@ -215,7 +218,10 @@ class NeighborhoodComponentsAnalysis(
     def transform(self, X: Any) -> Any:
         """`X @ components_.T`: NumPy for in-memory input, and lazy for Dask or Zarr input."""
         view = self._new_view(X)
-        return self._projection(np.zeros(view.width)).apply(view)
+        embedded = self._projection(np.zeros(view.width)).apply(view)
+        if is_lazy(embedded) and self._gives_frames:  # scikit-learn's frames are never lazy
+            return self._as_output(embedded.compute(), [view], None)
+        return embedded
 
     @property
     def _n_features_out(self) -> int:
@@ -237,6 +243,12 @@ def _warn_if_unfinished(progress: Progress, plan: NCAPlan, settings: AscentSetti
     remedy = "If init is an array, its scale may not suit the data; else check the labels."
     if np.ptp(curve) <= 1e-9 * n_rows and shortfall > 1e-3:
         warn(f"NCA never left its starting point. {remedy}", ConvergenceWarning)
+    elif progress.perplexity > 0.9 * n_rows > 20:
+        warn(
+            "NCA found no metric that helps: every row weighs all others alike. Check the labels, "
+            "or lower alpha.",
+            ConvergenceWarning,
+        )
     elif progress.outcome == "stalled":
         warn(f"NCA stalled after {progress.n_iter} iterations. {remedy}", ConvergenceWarning)
     elif progress.outcome == "out of iterations" and (

@@ -5,10 +5,12 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from distmv._blocks.memory import Plan
 from distmv._data.views import View, as_view, as_views, require_columns
+from distmv._frames import FrameOutput
 from distmv._methods.criteria import pairwise_cca
 from distmv._methods.problem import Criterion, Problem, Solution
 from distmv._methods.projections import Projection, paired_stats
@@ -16,12 +18,11 @@ from distmv._methods.regression import Regression
 from distmv._numerics.arrays import Array
 from distmv._numerics.paired import mean_correlations
 from distmv._parameters import integer, seed_of
-from distmv.nonparametric._frames import FrameOutput
 
 _SOLVE_PARAMS = ("latent_dimensions", "c", "view_weights", "max_iter", "tol")
 
 
-class MultiViewEstimator(FrameOutput):
+class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
     latent_dimensions: int
     projections_: list[Projection]
 

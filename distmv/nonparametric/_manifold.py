@@ -111,6 +111,7 @@ class ManifoldCCA(MultiViewEstimator):
         return [
             GraphSettings(
                 rule,
+                depth,
                 count or max(4 * depth, 10),
                 (rule.method, link) == ("laplacian", "rbf"),
                 *rest,
@@ -127,8 +128,7 @@ class ManifoldCCA(MultiViewEstimator):
         return manifold_problem(views, self._settings(views), plan, seed_of(self.random_state))
 
     def _problem_params(self) -> dict[str, Any]:
-        # The default number of eigenvectors is the same for up to two components.
-        return super()._problem_params() | {"depth": max(self.latent_dimensions, 2)}
+        return super()._problem_params() | {"latent_dimensions": self.latent_dimensions}
 
     def _keep(self, views: list[View], problem: GraphProblem, solution: Solution) -> None:
         self.embedding_ = problem.embeddings(solution, views)

@@ -71,3 +71,5 @@ def test_overlapping_thread_limits_end_with_the_last():
     thread.join()
     assert set(during) == {1}
     assert counts() == before
+    with single_threaded_blas():  # though another thread set the last limit
+        assert set(counts()) == {1}

@@ -77,3 +77,14 @@ def test_bad_input():
         permutation_test(KCCA(), views, confounds=np.ones(39))
     with pytest.raises(ValueError, match="confounds contains NaN at row 39"):
         permutation_test(KCCA(), views, confounds=np.r_[np.ones(39), np.nan])
+
+
+def test_dates_and_mixed_tables_as_confounds():
+    views, days = curved_views(200), np.arange(200) * 1.5
+    frame = pd.DataFrame({"site": ["a", "b"] * 100, "day": days})
+    dated = frame.assign(day=pd.Timestamp("2020") + pd.to_timedelta(days, "D"))
+    found = [
+        permutation_test(KCCA(), views, confounds=own).correlations
+        for own in (frame, frame.to_numpy(), dated)
+    ]
+    np.testing.assert_allclose(found[1:], [found[0]] * 2)

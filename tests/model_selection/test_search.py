@@ -158,6 +158,7 @@ def test_randomized_search_is_seeded():
     assert search(0).best_params_ == search(0).best_params_ != search(1).best_params_
 
 
+@pytest.mark.filterwarnings("ignore:.*10000.0}. NCA found no metric")
 @pytest.mark.parametrize("wrap", [np.asarray, da.from_array])
 def test_nca(wrap):
     X, y = map(wrap, quiet_signal(150))
@@ -180,3 +181,24 @@ def test_a_pipeline():
     pipeline = make_pipeline(NeighborhoodComponentsAnalysis(1), KNeighborsClassifier())
     search = GridSearchCV(pipeline, {"kneighborsclassifier__n_neighbors": [3, 9]}, cv=3)
     assert search.fit(*quiet_signal(150)).best_score_ > 0.9
+
+
+def test_nested_cross_validation():
+    assert cross_val_score(GridSearchCV(KCCA(), {"c": [0.1, 0.5]}, cv=2), VIEWS, cv=2).min() > 0.9
+
+
+def test_a_checkpoint_tells_functions_apart_and_retries_failures(tmp_path):
+    def search(factor):
+        def scoring(model, views):
+            return factor * model.score(views) / (model.c < 0.3 or (tmp_path / "mended").exists())
+
+        return GridSearchCV(KCCA(), {"c": [0.1, 0.5]}, scoring=scoring).fit(
+            VIEWS, checkpoint=tmp_path / "kept"
+        )
+
+    with pytest.warns(FitFailedWarning):
+        search(1)
+    (tmp_path / "mended").touch()
+    assert np.isfinite(search(1).cv_results_["mean_test_score"]).all()
+    with pytest.raises(ValueError, match="from other parameters"):
+        search(-1)

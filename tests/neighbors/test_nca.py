@@ -1,4 +1,5 @@
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -195,3 +196,29 @@ def test_bad_input_is_refused_before_x_is_read(settings, y, message):
 def test_nan_is_located(small_blocks):
     with pytest.raises(ValueError, match="X contains NaN at row 399"):
         NCA().fit(da.from_array(np.vstack([X[1:], np.full(6, np.nan)]), 64), Y)
+
+
+@pytest.mark.parametrize("value", [100, 999, 1e12])
+def test_one_wild_cell_does_not_hide_its_column(value):
+    spoilt = X.copy()
+    spoilt[0, 0] = value
+    assert NCAClassifier().fit(spoilt, Y).score(X_TEST, Y_TEST) > 0.95
+
+
+def test_rows_on_a_coarse_grid():
+    grid = np.random.default_rng(0).integers(5, size=(600, 2))
+    for rows in (grid, np.eye(2)[grid[:, 0] % 2]):
+        labels = grid[:, 0] % 2
+        assert NCAClassifier().fit(rows[:300], labels[:300]).score(rows[300:], labels[300:]) == 1
+
+
+def test_a_collapsed_map_warns_and_mixed_label_types_are_refused():
+    with pytest.warns(ConvergenceWarning, match="no metric that helps"):
+        model = NCAClassifier(alpha=1e6).fit(X, Y)
+    with pytest.raises(ValueError, match="Both must be text, or both numbers"):
+        model.score(X, Y.astype(str))
+
+
+def test_lazy_frames_keep_their_index():
+    frame = dd.from_pandas(pd.DataFrame(X, np.arange(400) * 2), 3)
+    assert NCA(1).set_output(transform="pandas").fit_transform(frame, Y).index[-1] == 798

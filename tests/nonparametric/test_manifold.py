@@ -122,3 +122,10 @@ def test_auto_solver_goes_by_rows_and_width():
 def test_bad_input(settings, view, message):
     with pytest.raises(ValueError, match=message):
         ManifoldCCA(**settings).fit([TRAIN[0], view])
+
+
+@pytest.mark.parametrize(("n_rows", "affinity"), [(40, "nearest_neighbors"), (400, "rbf")])
+def test_rough_eigenvectors_do_not_spoil_new_rows(n_rows, affinity):
+    model, new = ManifoldCCA(2, affinity=affinity).fit(curved_views(n_rows)), curved_views(300, 1)
+    assert model.score(new) > 0.9
+    np.testing.assert_allclose(np.std(model.transform(new), axis=1), 1, atol=0.3)

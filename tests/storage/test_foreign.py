@@ -52,6 +52,9 @@ def test_anndata_stays_sparse(tmp_path, small_blocks, suffix, layout):
     assert found.index[5].compute() == "c5"
     model = KCCA(kernel="rbf")
     assert_same_scores(model.fit_transform(views), model.fit_transform([counts, VIEWS[1]]))
+    getattr(cells[::-1].copy(), f"write_{suffix}")(other := tmp_path / f"other.{suffix}")
+    with pytest.raises(ValueError, match="indexes of view 0 and view 1 differ"):
+        model.fit([views[0], distmv.open_views(other)[1]])
     with pytest.raises(ValueError, match=r"missing .* at row 2"):
         distmv.neighbors.NCAClassifier().fit(views[0], distmv.open_labels(path, "kind"))
 

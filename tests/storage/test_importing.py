@@ -58,6 +58,9 @@ def test_files_as_people_save_them(tmp_path, text, options):
         ([",a\n0,5\n1,6\n"], {}, "column with no name.*--drop column0"),
         (["1,2\n3,4\n"], {}, "--header or --no-header"),
         ([CLEAN + "  \n"], NAMED, "unequal numbers of cells"),
+        (["a,b\n" + "1,2\n" * 50 + "\nmean,sd,n\n1,2,3\n"], {}, "lines above hold data"),
+        (["a,b\n1,1\n,\n3,3\n4,4", "c,d\n1,1\n2,2\n,\n4,4"], {}, "empty rows in different"),
+        (["a,y\n1,p\n2,q", "b,y\n1,q\n2,p"], {"label_column": "y"}, "disagree in 'y'"),
         (["a,b\n"], {}, "no rows"),
         ([CLEAN.replace("x", "é").encode("latin-1")], NAMED, "(?i)unicode|utf-8"),
         ([CLEAN], {"label_column": "kind", "drop": ["c"]}, "No table has a column 'c'"),
@@ -96,3 +99,20 @@ def test_every_format_in_many_batches(tmp_path, monkeypatch):
     for view, dtype in zip(distmv.open_views(tmp_path / "s"), ["f8", "f4", "f8"], strict=True):
         np.testing.assert_array_equal(view.compute(), values.astype(dtype), strict=True)
     np.testing.assert_array_equal(distmv.open_labels(tmp_path / "s"), np.arange(30_000))
+
+
+def test_parquet_parts_of_different_types_and_a_pandas_index(tmp_path):
+    (folder := tmp_path / "parts").mkdir()
+    for number, value in ((2, 3), (10, 0.4)):
+        pd.DataFrame({"b": [value]}, pd.Index([number], name="key")).to_parquet(
+            folder / f"{number}.parquet", index=True
+        )
+    with pytest.raises(ValueError, match=r"pandas index\. Pass --id key"):
+        distmv.import_files(tmp_path / "s", {"v": folder})
+    distmv.import_files(tmp_path / "s", {"v": folder}, id_column="key")
+    np.testing.assert_array_equal(distmv.open_views(tmp_path / "s")[0], [[3], [0.4]])
+
+
+def test_empty_rows_without_ids(tmp_path):
+    views = imported(tmp_path, ["a,b\n1,2\n,\n3,4\n,\n", "c,d\n5,6\n,\n7,8\n"])
+    np.testing.assert_array_equal(np.hstack(views), [[1, 2, 5, 6], [3, 4, 7, 8]])

@@ -1,0 +1,220 @@
+"""Shapes, chunkings and interfaces that nothing else here covers."""
+
+import os
+import subprocess
+import sys
+import time
+import warnings
+from functools import partial
+
+import numpy as np
+
+from benchmarks.data import Inputs
+from benchmarks.harness import Result, benchmark, measure, measure_on, run, small_cluster
+from benchmarks.kcca import stored_signal
+from benchmarks.peers import zoo
+
+
+def seconds(work, budget: float = 0.5) -> float:
+    """The best of as many runs as fit in the budget."""
+    times: list[float] = []
+    while sum(times) < budget and len(times) < 20:
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def multi_view_calls(model, views: list) -> dict:
+    return {
+        "fit": partial(model.fit, views),
+        "transform": partial(model.transform, views),
+        "one row": partial(model.transform, [view[:1] for view in views]),
+        "score": partial(model.score, views),
+    }
+
+
+def nca_calls(model, X, y) -> dict:
+    return {
+        "fit": partial(model.fit, X, y),
+        "transform": partial(model.transform, X),
+        "one row": partial(model.transform, X[:1]),
+    }
+
+
+def beside_peers(inputs: Inputs) -> Result:
+    from sklearn import neighbors
+
+    import distmv
+
+    def views(n_rows: int, width: int, n_views: int = 2) -> list:
+        lazy = distmv.datasets.make_shared_signal(n_rows, width, n_views=n_views)[0]
+        return [view.compute().astype(float) for view in lazy]
+
+    small, rbf = views(200, 10), {"kernel": "rbf", "gamma": 0.1}
+    cases = {}
+    for label, name, data, settings in (
+        ("KCCA, 200 rows", "KCCA", small, rbf),
+        ("linear KCCA, 200 rows", "KCCA", small, {}),
+        ("KCCA, 40 rows", "KCCA", views(40, 10), rbf),
+        ("KCCA, 500 × 50,000", "KCCA", views(500, inputs.size(50_000)), rbf | {"gamma": 2e-5}),
+        ("linear KCCA, 500 × 50,000", "KCCA", views(500, inputs.size(50_000)), {}),
+        ("KGCCA, 200 rows, 8 views", "KGCCA", views(200, 10, 8), rbf),
+        ("KTCCA, 100 rows", "KTCCA", views(100, 10, 3), rbf),
+        ("ManifoldCCA, 200 rows", "ManifoldCCA", small, {}),
+        ("LLE, 200 rows", "ManifoldCCA", small, {"method": "lle"}),
+    ):
+        homes = distmv.nonparametric, zoo().nonparametric
+        cases[label] = [multi_view_calls(getattr(h, name)(2, **settings), data) for h in homes]
+    for label, n_rows, width, n_classes in (
+        ("NCA, 200 rows", 200, 10, 3),
+        ("NCA, 300 × 5,000", 300, inputs.size(5000), 3),
+        ("NCA, 1,000 classes", inputs.size(2000), 10, 1000),
+    ):
+        X, y = (
+            a.compute()
+            for a in distmv.datasets.make_hidden_classes(n_rows, width, n_classes=n_classes)
+        )
+        models = (home.NeighborhoodComponentsAnalysis(2) for home in (distmv.neighbors, neighbors))
+        cases[label] = [nca_calls(model, X.astype(float), y) for model in models]
+    for label, (ours, peer) in cases.items():
+        with warnings.catch_warnings(action="ignore"):
+            ratios = [f"{call} {seconds(peer[call]) / seconds(ours[call]):.1f}×" for call in ours]
+        print(f"{label:<28}{', '.join(ratios)}", flush=True)
+    return Result(0, 0)
+
+
+@benchmark
+def small_calls(inputs: Inputs) -> None:
+    """how many times faster than the peer each in-memory call is"""
+    run("", beside_peers, inputs)
+
+
+def every_method(inputs: Inputs) -> Result:
+    import scipy.sparse as sp
+
+    import distmv
+    from distmv.nonparametric import KCCA, KGCCA, ManifoldCCA
+
+    make, n_rows = distmv.datasets.make_shared_signal, inputs.size(5_000_000)
+    narrow = [view.compute() for view in make(n_rows, 3, noise=0.05)[0]]
+    distmv.write_views(inputs.scratch / "narrow", narrow)
+    shape = inputs.size(20_000), inputs.size(20_000)
+    sparse = [sp.random_array(shape, density=0.005, format="csr", rng=seed) for seed in (0, 1)]
+    X, y = distmv.datasets.make_hidden_classes(inputs.size(20_000), n_classes=1000)
+    for label, model, data, labels in (
+        ("linear, 5 million × 3", KCCA(2), narrow, None),
+        ("the same from Zarr", KCCA(2), distmv.open_views(inputs.scratch / "narrow"), None),
+        ("RBF, 5 million × 3", KCCA(2, kernel="rbf"), narrow, None),
+        ("RBF, sparse 20,000²", KCCA(2, kernel="rbf"), sparse, None),
+        ("graph, sparse 3,000 × 20,000", ManifoldCCA(2), [own[:3000] for own in sparse], None),
+        ("8 lazy views of 20,000", KGCCA(2, kernel="rbf"), make(shape[0], n_views=8)[0], None),
+        ("1,000 classes, lazy", distmv.neighbors.NCAClassifier(5), X, y),
+    ):
+        path = inputs.scratch / "model"
+        calls = {
+            "fit": partial(model.fit, data, labels),
+            "transform": lambda m=model, d=data: [np.asarray(z) for z in [m.transform(d)][0][:2]],
+            "score": partial(model.score, data, labels),
+            "save": partial(distmv.save, model, path, overwrite=True),
+            "load": partial(distmv.load, path),
+        }
+        with warnings.catch_warnings(action="ignore"):
+            times = [f"{name} {seconds(call, 0.1):.3g} s" for name, call in calls.items()]
+        print(f"{label:<30}{', '.join(times)}", flush=True)
+    return Result(0, 0)
+
+
+@benchmark
+def odd_shapes(inputs: Inputs) -> None:
+    """the time of each method, where no peer can run"""
+    run("", every_method, inputs)
+
+
+def chunked_fit(inputs: Inputs, store: str, chunk_rows: int) -> Result:
+    import dask
+    import dask.array as da
+    import zarr
+
+    import distmv
+
+    arrays = dask.compute(*distmv.datasets.make_shared_signal(inputs.size(400_000), 50)[0])
+    views = [da.from_array(array, (chunk_rows, -1), name=False) for array in arrays]
+    if store == "Zarr":
+        path = inputs.scratch / str(chunk_rows)
+        views = [
+            zarr.create_array(path / str(i), data=a, chunks=(chunk_rows, 50))
+            for i, a in enumerate(arrays)
+        ]
+    model = distmv.nonparametric.KCCA(2, kernel="rbf", solver="nystroem", rank=inputs.size(200))
+    model.fit([array[:3000] for array in arrays])
+    read = seconds(lambda: [np.asarray(view[:]) for view in views])
+    fit = seconds(partial(model.fit, views), 2)
+    return Result(fit, 0, quality={"less_two_reads": fit - 2 * read})
+
+
+@benchmark
+def chunkings(inputs: Inputs) -> None:
+    """a landmark fit on 400,000 rows of 2 × 50 columns, which reads them twice"""
+    for store in ("Dask", "Zarr"):
+        for chunk_rows in (100, 20_000, inputs.size(400_000)):
+            run(f"{store}, chunks of {chunk_rows} rows", chunked_fit, inputs, store, chunk_rows)
+
+
+def on_scheduler(inputs: Inputs, name: str, cluster: bool) -> Result:
+    import distmv
+
+    labels = None
+    if name == "KCCA":
+        model = distmv.nonparametric.KCCA(2, kernel="rbf", solver="nystroem", rank=inputs.size(500))
+        data = stored_signal(inputs, inputs.size(1_000_000))
+    elif name == "ManifoldCCA":
+        model = distmv.nonparametric.ManifoldCCA(solver="landmark")
+        data = distmv.datasets.make_swiss_rolls(inputs.size(1_000_000))[0]
+    else:
+        model = distmv.neighbors.NeighborhoodComponentsAnalysis(10)
+        data, labels = distmv.datasets.make_hidden_classes(inputs.size(60_000), 50)
+    few = (
+        ([view[:30_000] for view in data], None) if labels is None else (data[:6000], labels[:6000])
+    )
+    if not cluster:
+        model.fit(*few)
+        return Result(seconds(partial(model.fit, data, labels)), 0)
+    with small_cluster() as client:
+        model.fit(*few)
+        return measure_on(client, lambda: model.fit(data, labels).solver_)
+
+
+@benchmark
+def cluster_overhead(inputs: Inputs) -> None:
+    """two workers against two threads"""
+    for name in ("KCCA", "ManifoldCCA", "NCA"):
+        threads = run(f"{name}, threads", on_scheduler, inputs, name, False)
+        cluster = run(f"{name}, cluster", on_scheduler, inputs, name, True)
+        print(f"  -> {cluster.seconds / threads.seconds:.2f}× the time")
+
+
+@benchmark
+def start_up(inputs: Inputs) -> None:
+    """`--help`, and the compiling in each first fit"""
+    python = partial(subprocess.run, check=True, capture_output=True)
+    for label, words in (
+        ("distmv --help", "-m distmv --help"),
+        ("import sklearn", "-c import\tsklearn"),
+    ):
+        command = [sys.executable, *words.split(" ")]
+        print(f"{label:<30}{measure(partial(python, command)).seconds:.2f} s")
+    views, classes = "make_shared_signal(3000)[0]", "*make_hidden_classes(6000)"
+    for number, fit in enumerate(
+        (
+            f"nonparametric.KCCA(kernel='rbf').fit({views})",
+            f"nonparametric.ManifoldCCA().fit({views})",
+            f"neighbors.NeighborhoodComponentsAnalysis().fit({classes})",
+        )
+    ):
+        script = f"import distmv; from distmv.datasets import *; distmv.{fit}"
+        fresh = os.environ | {"NUMBA_CACHE_DIR": str(inputs.scratch / str(number))}
+        first, second = (
+            seconds(partial(python, [sys.executable, "-c", script], env=fresh)) for _ in "12"
+        )
+        print(f"{fit.partition('(')[0]:<46}{first - second:.1f} s of compiling", flush=True)
