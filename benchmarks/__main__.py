@@ -4,18 +4,12 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import kcca, kernel_family, manifold, nca, operations, tuning
+from benchmarks import everywhere, kcca, kernel_family, manifold, nca, operations, tuning
 from benchmarks.data import Inputs
 from benchmarks.harness import BENCHMARKS
 
-SUITES = (
-    kcca,
-    nca,
-    kernel_family,
-    manifold,
-    tuning,
-    operations,
-)  # importing a suite registers its benchmarks
+# Importing a suite registers its benchmarks.
+SUITES = (kcca, nca, kernel_family, manifold, tuning, operations, everywhere)
 
 
 def main() -> None:
@@ -25,7 +19,7 @@ def main() -> None:
     parser.add_argument("--scratch", type=Path, help="a folder with 15 GB free")
     parser.add_argument("--shrink", type=float, default=1, help="multiply every size by this")
     arguments = parser.parse_args()
-    chosen = [name for name in BENCHMARKS if name.startswith(tuple(arguments.names or [""]))]
+    chosen = [n for start in arguments.names or [""] for n in BENCHMARKS if n.startswith(start)]
     if not chosen:
         parser.error(f"no benchmark starts with {' or '.join(arguments.names)}")
     for name in chosen:

@@ -91,6 +91,7 @@ def small_calls(inputs: Inputs) -> None:
 
 
 def every_method(inputs: Inputs) -> Result:
+    import dask
     import scipy.sparse as sp
 
     import distmv
@@ -114,7 +115,7 @@ def every_method(inputs: Inputs) -> Result:
         path = inputs.scratch / "model"
         calls = {
             "fit": partial(model.fit, data, labels),
-            "transform": lambda m=model, d=data: [np.asarray(z) for z in [m.transform(d)][0][:2]],
+            "transform": lambda model=model, data=data: dask.compute(model.transform(data)),
             "score": partial(model.score, data, labels),
             "save": partial(distmv.save, model, path, overwrite=True),
             "load": partial(distmv.load, path),

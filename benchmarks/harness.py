@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 BENCHMARKS: dict[str, Callable[..., None]] = {}
-_REPEATS, _REPEAT_SECONDS = 5, 12
+_REPEATS, _REPEAT_SECONDS = 5, 5
 
 
 def benchmark(function: Callable[..., None]) -> Callable[..., None]:
@@ -98,7 +98,7 @@ def run(label: str, contender: Callable[..., Result], *arguments: Any) -> Result
                 raise
             print(f"{label:<44} skipped: install the 'peers' extra", flush=True)
             return None
-    return show(label, result)
+    return show(label, result) if label else result
 
 
 def show(label: str, result: Result) -> Result:

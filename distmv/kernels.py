@@ -21,6 +21,9 @@ from distmv._parameters import choice, integer, number, positive, unless
 
 __all__ = ["geodesic_kernel", "pairwise_kernels"]
 
+# Up to this size half of a symmetric matrix is mirrored, for which a quarter may wait in memory.
+_MIRRORED_BYTES = 2 * 2**30
+
 
 def pairwise_kernels(
     X: Any, Y: Any = None, metric: str | Callable[..., Any] = "linear", **params: Any
@@ -52,6 +55,14 @@ def pairwise_kernels(
     parts = [
         [graph.task(_tile, kernel, x, y, then=(dtype, x is y)) for y in columns[1]] for x in rows[1]
     ]
+    if Y is None and not callable(metric) and left.n_rows**2 * dtype.itemsize <= _MIRRORED_BYTES:
+        parts = [
+            [
+                graph.task(_placed, parts[min(i, j)][max(i, j)], then=(i > j,))
+                for j in range(len(row))
+            ]
+            for i, row in enumerate(parts)
+        ]
     return graph.array(parts, (rows[0], columns[0]), dtype)
 
 
@@ -124,6 +135,15 @@ def _tile_edges(graph: Graph, view: View) -> tuple[tuple[int, ...], list[Any]]:
 def _finite(blocks: list[Rows], name: str, rows: slice) -> Rows:
     require_finite(blocks[0], name, rows.start)
     return blocks[0]
+
+
+def _placed(tile: Array, mirrored: bool) -> Array:
+    if not mirrored:
+        return tile
+    out = np.empty(tile.shape[::-1], tile.dtype)
+    for strip in spans(len(tile), 16):  # few enough rows to share the cache at any stride
+        out[:, strip] = tile[strip].T
+    return out
 
 
 def _tile(kernel: Kernel, left: Rows, right: Rows, dtype: Any, on_diagonal: bool) -> Array:

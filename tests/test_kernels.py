@@ -13,6 +13,8 @@ X, Y = np.random.default_rng(0).random((50, 4)), np.random.default_rng(1).random
 @pytest.mark.parametrize("metric", sorted(metrics.pairwise.kernel_metrics()))
 @pytest.mark.parametrize("wrap", [np.asarray, sp.csr_array, lambda x: da.from_array(x, (17, 3))])
 def test_equals_scikit_learn(small_blocks, metric, wrap):
+    whole = metrics.pairwise_kernels(X, metric=metric)
+    np.testing.assert_allclose(pairwise_kernels(wrap(X), metric=metric), whole, atol=1e-12)
     found = pairwise_kernels(wrap(X), Y, metric)
     assert found.numblocks == (3, 2)
     np.testing.assert_allclose(found, metrics.pairwise_kernels(X, Y, metric), atol=1e-12)

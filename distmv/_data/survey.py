@@ -35,7 +35,7 @@ def survey(
     columns = [numbers if is_gram else None for is_gram in gram or [False] * len(views)]
     state = (numbers[order], [view.name for view in views], columns)
     stats, parts = reduce_rows(_survey_block, _merge_surveys, [v.source for v in views], state)
-    restore = np.argsort(order)
+    restore = slice(None) if (order[1:] > order[:-1]).all() else np.argsort(order)
     return [
         Survey(view_stats, stack_rows(list(pieces))[restore])
         for view_stats, pieces in zip(stats, zip(*parts, strict=True), strict=True)

@@ -15,8 +15,8 @@ from distmv._blocks.runner import map_in_process
 from distmv._methods.kernel_choice import SampledKernel
 from distmv._methods.problem import Problem, Ridge, Solution, WhitenedViews
 from distmv._methods.projections import Projection, kernel_projection
-from distmv._numerics.arrays import Array, spans
-from distmv._numerics.blas import cholesky, matmul, triangular_solve
+from distmv._numerics.arrays import Array
+from distmv._numerics.blas import cholesky, matmul, mirror, triangular_solve
 from distmv._numerics.linalg import centre_gram
 from distmv._numerics.paired import PairedStats
 
@@ -59,10 +59,7 @@ class CentredGram:
     def _restore(self) -> None:
         """A factor overwrites only the upper triangle, so the lower one brings it back."""
         if self._holds_factor:
-            for strip in spans(len(self.matrix), 64):
-                corner = np.tril(self.matrix[strip, strip], -1)
-                self.matrix[strip, strip] = corner + corner.T
-                self.matrix[strip, strip.stop :] = self.matrix[strip.stop :, strip].T
+            mirror(self.matrix)
             np.fill_diagonal(self.matrix, self.diagonal)
             self._holds_factor = False
 

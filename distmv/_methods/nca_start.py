@@ -101,7 +101,7 @@ class _Directions:
         return np.random.default_rng(self.seed).standard_normal((self.depth, self.rows.width))
 
     def pca(self, weights: Array) -> Array:
-        return _oriented(self._principal(weights, self.depth).T)
+        return _oriented(self._principal(weights).T)
 
     def lda(self, weights: Array) -> Array:
         """The directions of most between-class variance, with unit variance within classes."""
@@ -110,7 +110,7 @@ class _Directions:
             basis, total = None, self._covariance * weights * weights[:, None]
         else:
             count = max(self.depth, min(_WIDE_LDA_DIRECTIONS, n_rows // 4))
-            basis = self._principal(weights, count)
+            basis = self._broad_directions(weights, count)
             scaled = basis * weights[:, None]
             total = matmul(scaled.T, self._covariance_times(scaled))
         sums = self._class_sums[self._class_sums[:, -1] > 0]
@@ -125,12 +125,23 @@ class _Directions:
         vectors = scipy.linalg.eigh(between + 1e-6 * total, within)[1][:, ::-1][:, : self.depth]
         return _oriented((vectors if basis is None else matmul(basis, vectors)).T)
 
-    def _principal(self, weights: Array, count: int) -> Array:
+    def _principal(self, weights: Array) -> Array:
         def weighted(vectors: Array) -> Array:
             return weights[:, None] * self._covariance_times(weights[:, None] * vectors)
 
         rng = np.random.default_rng(self.seed)
-        return leading_eigenpairs(weighted, self.rows.width, count, rng, tolerance=1e-2)[1]
+        return leading_eigenpairs(weighted, self.rows.width, self.depth, rng, tolerance=1e-2)[1]
+
+    def _broad_directions(self, weights: Array, count: int) -> Array:
+        """Two power steps. LDA needs room to work in, not the principal directions themselves."""
+        basis = np.random.default_rng(self.seed).standard_normal(
+            (len(weights), min(count, len(weights)))
+        )
+        for _ in range(2):
+            basis = weights[:, None] * self._covariance_times(weights[:, None] * basis)
+            values, mix = scipy.linalg.eigh(matmul(basis.T, basis))
+            basis = matmul(basis, mix / np.sqrt(np.maximum(values, 1e-14 * values[-1])))
+        return basis
 
     @cached_property
     def _class_sums(self) -> Array:

@@ -64,8 +64,14 @@ class BlockProjection(Projection):
 
 def _project_block(state: tuple[BlockProjection, str], blocks: list[Rows], rows: slice) -> Array:
     projection, name = state
-    require_finite(blocks[0], name, rows.start)
-    return projection(blocks[0])
+    if not isinstance(projection, LinearProjection):
+        require_finite(blocks[0], name, rows.start)
+        return projection(blocks[0])
+    with np.errstate(invalid="ignore"):  # bad values come through, and the output is far smaller
+        scores = projection(blocks[0])
+    if not np.isfinite(scores).all():
+        require_finite(blocks[0], name, rows.start)
+    return scores
 
 
 def paired_stats(scores: Sequence[View]) -> PairedStats:
@@ -90,7 +96,7 @@ class LinearProjection(BlockProjection):
 
     @property
     def row_work(self) -> float:
-        return 4.0 * self.weights.size
+        return 2.0 * self.weights.size
 
     def __call__(self, rows: Rows) -> Array:
         scores = np.empty((rows.shape[0], len(self.offset)), float_type(rows.dtype))
@@ -98,6 +104,9 @@ class LinearProjection(BlockProjection):
             weights = self.weights * self.scaling.factor[:, None]
             scores[:] = rows @ weights - (self.scaling.shift @ weights + self.offset)
             return scores
+        if rows.dtype == np.float64 and not self.scaling.shift.any():
+            matmul(rows, self.weights * self.scaling.factor[:, None], scores)
+            return np.subtract(scores, self.offset, out=scores) if self.offset.any() else scores
         for tile in tiles(len(rows), 8 * max(self.weights.shape), _KERNEL_TILE_BYTES):
             scores[tile] = matmul(self.scaling(rows[tile]), self.weights) - self.offset
         return scores

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from distmv._numerics.arrays import Array
+from distmv._numerics.arrays import Array, spans
 
 # Below this many multiplications, NumPy is on one thread and quicker to call.
 _SMALL_PRODUCT = 2**17
@@ -100,6 +100,21 @@ def add_gram(rows: Array, out: Array) -> None:
     """Add `rows @ rows.T` to the lower triangle of the column-major `out`."""
     operand, flipped = _operand(rows)
     _call("syrk", out.dtype, b"L", _flag(flipped), *rows.shape, 1.0, operand, 1.0, out)
+
+
+def mirror(matrix: Array) -> None:
+    """Copy the lower triangle onto the upper, in strips that stay in cache."""
+    for strip in spans(len(matrix), 64):
+        corner = np.tril(matrix[strip, strip])
+        matrix[strip, strip] = corner + np.tril(corner, -1).T
+        matrix[strip, strip.stop :] = matrix[strip.stop :, strip].T
+
+
+def symmetric_product(rows: Array, out: Array) -> None:
+    """Fill the row-major `out` with `rows @ rows.T`."""
+    out[:] = 0
+    add_gram(rows, out.T)
+    mirror(out.T)
 
 
 def _triangular(name: str, lower: Array, target: Array, transpose: bool) -> Array:

@@ -89,10 +89,11 @@ class Scaling:
         if out is None:
             out = np.empty(rows.shape, dtype)
         for tile in tiles(rows.shape[0], 8 * rows.shape[1], _CACHE_BYTES):
-            shifted = dense(rows[tile]).astype(np.float64)
-            shifted -= self.shift
+            direct = out.dtype == np.float64 and out.flags.c_contiguous
+            shifted = np.subtract(dense(rows[tile]), self.shift, out=out[tile] if direct else None)
             shifted *= self.factor
-            out[tile] = shifted
+            if not direct:
+                out[tile] = shifted
         return out
 
     def keeping_sparse(self, rows: Rows, shifted: Array) -> Rows:

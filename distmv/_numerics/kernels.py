@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from distmv._numerics.arrays import Array, Rows, bytes_per_row, dense, spans, tiles
-from distmv._numerics.blas import matmul
+from distmv._numerics.arrays import TILE_BYTES, Array, Rows, bytes_per_row, dense, spans, tiles
+from distmv._numerics.blas import matmul, symmetric_product
 from distmv._numerics.columns import Scaling
 from distmv._numerics.jit import LOG2_E
 from distmv._numerics.kernel_loops import additive_distances, gaussian_from_products
@@ -22,6 +22,8 @@ KERNEL_NAMES = (*PRODUCT_KERNELS, "laplacian", *CHI_SQUARED_KERNELS, "precompute
 
 # A callable may build a rows × rows × columns temporary, so its tiles allow for one.
 _CALLABLE_BYTES = 16 * 2**20
+# From this many columns on, mirroring half of a symmetric product beats computing it.
+_WIDE = 128
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,11 @@ class Kernel:
 
     def reference(self, rows: Rows, positions: Array | slice) -> Rows:
         """Some of the training rows, in the form that `against` takes."""
-        return (np.arange(rows.shape[1]) if self.name == "precomputed" else rows)[positions]
+        if self.name == "precomputed":
+            return np.arange(rows.shape[1])[positions]
+        return (
+            rows if isinstance(positions, slice) and positions == slice(None) else rows[positions]
+        )
 
     def diagonal(self, rows: Rows) -> Array:
         """k(x, x) for each training row."""
@@ -201,9 +207,14 @@ class _ProductKernel(KernelAgainst):
         return scaled, norms.astype(self.dtype), offsets
 
     def _fill(self, rows: Rows, out: Array) -> None:
+        if rows is self.reference and not self._sparse and rows.shape[1] >= _WIDE:
+            symmetric_product(self._scaled, out)
+            self._finish(out, self.norms)
+            return
         norms = np.empty(rows.shape[0], self.dtype)
         row_bytes = 8 * len(out) if self._sparse else rows.shape[1]
-        for tile in tiles(rows.shape[0], row_bytes):
+        # Each tile streams the whole reference, so even wide rows come a few hundred at a time.
+        for tile in spans(rows.shape[0], max(TILE_BYTES // row_bytes, 256)):
             scaled, norms[tile], offsets = self._prepare(rows[tile])
             if self._sparse:
                 products = (self._scaled @ scaled.T).toarray()

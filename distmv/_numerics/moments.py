@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from distmv._numerics.arrays import Array, Rows, slices_of, spans
-from distmv._numerics.blas import add_gram
+from distmv._numerics.blas import add_gram, matmul, mirror
 
 _FEATURE_TILE_BYTES = 16 * 2**20
 # Summing in runs of this many rows keeps the error of a float32 block near 1e-7.
@@ -88,12 +88,8 @@ class Moments:
         count = round(gram[-1, -1])
         mean = gram[-1, :-1] / count
         gram = gram[:-1, :-1]
-        for strip in spans(width - 1, 128):  # in strips, to centre and mirror in cache
-            panel = gram[strip.start :, strip]
-            corner = gram[strip, strip]
-            corner += np.tril(corner, -1).T
-            panel -= np.outer(count * mean[strip], mean[strip.start :]).T
-            gram[strip, strip.stop :] = gram[strip.stop :, strip].T
+        matmul(mean[:, None], mean[None], gram, scale=-count, add=True)
+        mirror(gram)
         parts = slices_of(sizes)
         products = [[gram[row, column] for column in parts] for row in parts]
         skews = []
