@@ -16,7 +16,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"prefixes of: {', '.join(BENCHMARKS)}")
     parser.add_argument("--data", type=Path, required=True, help="see docs/benchmarks.md")
-    parser.add_argument("--scratch", type=Path, help="a folder with 15 GB free")
+    parser.add_argument("--scratch", type=Path, help="a folder with 12 GB free")
     parser.add_argument("--shrink", type=float, default=1, help="multiply every size by this")
     arguments = parser.parse_args()
     chosen = [n for start in arguments.names or [""] for n in BENCHMARKS if n.startswith(start)]

@@ -112,7 +112,7 @@ def planned_memory(inputs: Inputs) -> None:
 def with_workers(inputs: Inputs, n_workers: int) -> Result:
     import distmv
 
-    views = stored_signal(inputs, inputs.size(2_000_000))
+    views = stored_signal(inputs, inputs.size(1_000_000))
     model = distmv.nonparametric.KCCA(2, kernel="rbf", solver="nystroem", rank=inputs.size(500))
     with small_cluster(n_workers) as client:
         # In a local cluster the scheduler's thread also serves the client's connection.
@@ -132,6 +132,6 @@ def with_workers(inputs: Inputs, n_workers: int) -> Result:
 
 @benchmark
 def workers(inputs: Inputs) -> None:
-    """KCCA on 2 million rows of 2 × 100 columns in Zarr, rank 500, all on this machine"""
+    """KCCA on 1 million rows of 2 × 100 columns in Zarr, rank 500, all on this machine"""
     for n_workers in (2, 8, 32):
         run(f"{n_workers} workers", with_workers, inputs, n_workers)

@@ -11,7 +11,7 @@ from distmv._blocks.execution import active_client
 _ALWAYS_FITS = 128 * 2**20
 _SMALLEST_CONTAINER = 2**30
 # A worker process with distmv, its libraries and their buffers loaded.
-_WORKER_BYTES = 240 * 2**20
+_WORKER_BYTES = 160 * 2**20
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ def _two_view_cca(views: WhitenedViews, count: int, seed: int) -> list[Array]:
         count,
         np.random.default_rng(seed),
         None if views.is_euclidean else weigh,
+        views.tolerance,
     )
     if len(values) < count:
         raise too_few_shared(len(values), count)
@@ -83,6 +84,7 @@ def _joint_eigenvectors(
         count,
         np.random.default_rng(seed),
         None if views.is_euclidean else weigh,
+        views.tolerance,
     )
     if len(values) < count:
         raise too_few_shared(len(values), count)

@@ -48,8 +48,12 @@ class GraphProjection(BlockProjection):
 
     @property
     def _count(self) -> int:
-        """The Laplacian looks twice as far, for the rows that would choose the new one."""
-        count = self.rule.n_neighbors * (2 if self.rule.method == "laplacian" else 1)
+        """The Laplacian looks further, for the rows that would choose the new one.
+
+        In the low dimensions where a tree serves, those are all near.
+        """
+        further = 2 if uses_tree(*self.reference.shape) else 3
+        count = self.rule.n_neighbors * (further if self.rule.method == "laplacian" else 1)
         return 1 if self.rule.kernel else int(min(count, self.reference.shape[0]))
 
     @cached_property

@@ -15,6 +15,7 @@ import numpy as np
 from distmv._data.survey import Survey
 from distmv._methods.projections import Projection
 from distmv._numerics.arrays import Array
+from distmv._numerics.lanczos import TOLERANCE
 from distmv._numerics.paired import mean_correlations, score_norms
 
 DEFAULT_C = 0.1
@@ -39,6 +40,7 @@ class WhitenedViews(ABC):
 
     sizes: list[int]
     is_euclidean: bool  # whether `weigh` is the identity
+    tolerance = TOLERANCE  # of the eigenvectors' residuals
 
     @abstractmethod
     def weigh(self, view: int, coordinates: Array) -> Array: ...
@@ -94,6 +96,7 @@ class Problem(ABC):
 
     names: list[str]
     samples: list[Survey | None]  # the same training rows of each view; None for a Gram matrix
+    tolerance = TOLERANCE
 
     @abstractmethod
     def whiten(self, c: Sequence[float | None]) -> WhitenedViews: ...
@@ -107,6 +110,7 @@ class Problem(ABC):
 
     def solve(self, criterion: Criterion, c: Sequence[float | None], count: int) -> Solution:
         whitened = self.whiten(c)
+        whitened.tolerance = self.tolerance
         for view, name in enumerate(self.names):
             if (rank := whitened.rank_up_to(view, count)) < count:
                 raise ValueError(

@@ -30,6 +30,8 @@ from distmv.nonparametric._kernel_model import KernelModel
 # Fits of data this small, that need no more memory than this, each run whole in one task.
 _SMALL_DATA_BLOCKS, _SMALL_FIT_BYTES = 2, 300 * 2**20
 _TASKS_PER_CHECKPOINT = 8
+# A fit that is only scored needs fewer digits than one that is kept.
+_SCORING_TOLERANCE = 1e-5
 
 Scorers = dict[str, Callable[..., Any]]
 
@@ -166,7 +168,10 @@ def _on_fold(data: Data, fold: Fold, family: Job, number: int) -> list[Outcome]:
     def fit_and_score(candidate: Any, outcome: Outcome) -> None:
         model = for_fold(candidate, fold)
         if isinstance(model, MultiViewEstimator):
-            problems.append(model._fit(train.views, problems[0] if problems else None))
+            if not problems:
+                problems.append(model._problem(train.views, model.plan(train.views)))
+                problems[0].tolerance = _SCORING_TOLERANCE
+            model._fit(train.views, problems[0])
         else:
             model.fit(*train.arguments())
         start = time.perf_counter()

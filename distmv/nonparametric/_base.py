@@ -31,8 +31,8 @@ class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
         self._fit(views)
         return self
 
-    def _fit(self, given: Sequence[Any], problem: Problem | None = None) -> Problem:
-        """A search passes the `problem` of a fit that had the same `_problem_params`."""
+    def _fit(self, given: Sequence[Any], problem: Problem | None = None) -> None:
+        """A search passes a `problem`, shared by models of the same `_problem_params`."""
         views = self._training_views(given)
         plan, solve = self._plan(views), self._solver(views)
         problem = problem or self._problem(views, plan)
@@ -43,7 +43,6 @@ class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
         self.n_columns_ = [view.width for view in views]
         self.column_names_ = [view.columns for view in views]
         self._keep(views, problem, solution)
-        return problem
 
     def plan(self, views: Sequence[Any]) -> Plan:
         """The `solver`, `passes`, `worker_bytes` and `client_bytes` that a fit would have."""

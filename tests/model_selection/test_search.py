@@ -53,7 +53,7 @@ def split_scores(search):
 def test_equals_a_plain_loop(name, cv):
     search = GridSearchCV(MODELS[name], GRID, cv=cv).fit(VIEWS)
     expected = [plain_loop(MODELS[name], p, VIEWS, cv) for p in search.cv_results_["params"]]
-    np.testing.assert_allclose(split_scores(search), expected, atol=1e-6)
+    np.testing.assert_allclose(split_scores(search), expected, atol=2e-5)
     assert search.best_index_ == np.mean(expected, axis=1).argmax()
     best = clone(MODELS[name]).set_params(**search.best_params_).fit(VIEWS)
     assert search.score(VIEWS) == pytest.approx(best.score(VIEWS))
@@ -64,7 +64,7 @@ def test_equals_a_plain_loop(name, cv):
 def test_lazy_folds_of_large_data_on_a_cluster(name, cluster, monkeypatch):
     monkeypatch.setattr("distmv.model_selection._evaluate._SMALL_DATA_BLOCKS", 0)
     scores = cross_val_score(MODELS[name], lazy(VIEWS), cv=FOLDS)
-    np.testing.assert_allclose(scores, plain_loop(MODELS[name], {}, VIEWS, FOLDS), atol=1e-6)
+    np.testing.assert_allclose(scores, plain_loop(MODELS[name], {}, VIEWS, FOLDS), atol=2e-5)
 
 
 def test_candidates_run_on_the_workers(cluster):

@@ -1,0 +1,116 @@
+"""Checks a search, runs it to a checkpoint, and tabulates what came out."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.base import clone
+from sklearn.exceptions import FitFailedWarning
+from sklearn.metrics import get_scorer
+
+from distmv._data.survey import survey
+from distmv._numerics.arrays import Array
+from distmv._numerics.notices import warn
+from distmv._storage.checkpoints import Checkpoint
+from distmv._storage.views import PathLike
+from distmv.model_selection._evaluate import Job, Outcome, Scorers, evaluate
+from distmv.model_selection._folds import NCA, Data, make_folds
+
+
+def with_params(estimator: Any, params: dict[str, Any]) -> Any:
+    return clone(estimator).set_params(**clone(params, safe=False))
+
+
+def scorers_for(scoring: Any, estimator: Any) -> Scorers | None:
+    if scoring is None:
+        return None
+    if not isinstance(scoring, Mapping):
+        named = isinstance(scoring, list | tuple)
+        scoring = {name: name for name in scoring} if named else {"score": scoring}
+    if hasattr(estimator, "latent_dimensions") and not all(map(callable, scoring.values())):
+        raise ValueError("For a multi-view model, scoring is None or a function (model, views).")
+    return {name: get_scorer(own) for name, own in scoring.items()}
+
+
+def cross_validate(
+    search: Any,
+    candidates: list[dict[str, Any]],
+    scorers: Scorers | None,
+    X: Any,
+    y: Any,
+    groups: Any,
+    seed: int,
+    path: PathLike | None,
+) -> tuple[dict[str, Any], int]:
+    """`cv_results_` and the number of folds, under the settings of a search object."""
+    raises = search.error_score == "raise"
+    if isinstance(search.error_score, str) and not raises:
+        raise ValueError(f"error_score must be a number or 'raise', not {search.error_score!r}.")
+    models = {number: with_params(search.estimator, own) for number, own in enumerate(candidates)}
+    data = Data.of(search.estimator, X, y)
+    folds = make_folds(search.cv, search.estimator, data, groups, seed)
+    if data.multi_view and scorers is None and min(len(fold.test) for fold in folds) < 3:
+        raise ValueError(
+            "A held-out correlation needs at least 3 rows in each test fold, so leave-one-out "
+            "cannot score a multi-view model. Use fewer folds."
+        )
+    if data.multi_view or isinstance(search.estimator, NCA):
+        survey(data.views, np.empty(0, np.int64))  # within a fold, a NaN's row number would mislead
+
+    job, checkpoint = Job(models, scorers, search.return_train_score, raises), None
+    done: dict[tuple[int, int], Outcome] = {}
+    if path is not None:
+        settings = [list(models.values()), scorers, job.with_train, list(map(vars, folds))]
+        checkpoint = Checkpoint(path, data.sources, settings)
+        done = {(own["candidate"], own["fold"]): Outcome(**own) for own in checkpoint.load() or []}
+    for batch in evaluate(job, data, folds, set(done), in_steps=checkpoint is not None):
+        done |= {(own.candidate, own.fold): own for own in batch}
+        if checkpoint is not None:  # a failure may pass, so a rerun tries it again
+            checkpoint.save([asdict(replace(o, warnings=[])) for o in done.values() if not o.error])
+        if search.verbose:
+            print(f"[{type(search).__name__}] {len(done)} of {len(models) * len(folds)} fits")
+    outcomes = list(done.values())
+    _report(outcomes, candidates)
+    return _results(outcomes, candidates, len(folds), search.error_score), len(folds)
+
+
+def _report(outcomes: list[Outcome], candidates: list[dict[str, Any]]) -> None:
+    notices = {(own.candidate, kind): text for own in outcomes for text, kind in own.warnings}
+    for (number, kind), text in notices.items():
+        warn(f"{candidates[number]}: {text}" if candidates[number] else text, kind)
+    failures = {own.candidate: own.error for own in outcomes if own.error}
+    causes = "".join(f"\n{candidates[number]}: {error}" for number, error in failures.items())
+    if all(outcome.error for outcome in outcomes):
+        raise ValueError(f"Every fit failed.{causes}")
+    if failures:
+        warn(f"{len(failures)} of {len(candidates)} candidates failed.{causes}", FitFailedWarning)
+
+
+def _results(
+    outcomes: list[Outcome], candidates: list[dict[str, Any]], n_folds: int, error_score: Any
+) -> dict[str, Any]:
+    ordered = sorted(outcomes, key=lambda outcome: (outcome.candidate, outcome.fold))
+    results: dict[str, Any] = {}
+
+    def summarise(name: str, values: list[float]) -> Array:
+        table = np.reshape(np.array(values, np.float64), (len(candidates), n_folds))
+        results[f"mean_{name}"], results[f"std_{name}"] = table.mean(axis=1), table.std(axis=1)
+        return table
+
+    for name in ("fit_time", "score_time"):
+        summarise(name, [getattr(outcome, name) for outcome in ordered])
+    for name in sorted({name for params in candidates for name in params}):
+        values = np.fromiter((params.get(name) for params in candidates), object)
+        results[f"param_{name}"] = np.ma.array(values, mask=[name not in p for p in candidates])
+    results["params"] = candidates
+    for name in next(outcome.scores for outcome in ordered if not outcome.error):
+        table = summarise(name, [error_score if o.error else o.scores[name] for o in ordered])
+        results |= {f"split{fold}_{name}": column for fold, column in enumerate(table.T)}
+        if name.startswith("test_"):
+            means = np.nan_to_num(table.mean(axis=1), nan=-np.inf)
+            results[f"rank_{name}"] = rankdata(-means, method="min").astype(np.int32)
+    errors = {outcome.candidate: outcome.error for outcome in ordered if outcome.error}
+    results["error"] = [errors.get(number) for number in range(len(candidates))]
+    return results
