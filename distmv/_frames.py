@@ -44,11 +44,6 @@ class FrameOutput:
         if index is None:
             return frames.from_dask_array(values, columns)
         ids = as_dask(index if is_lazy(index) else index.to_numpy()).rechunk(values.chunks[:1])
-        labelled = frames.from_dask_array(ids, "index").to_frame()
-        return frames.from_dask_array(
-            values,
-            columns,
-            labelled.set_index("index", sort=False).index.rename(
-                getattr(index, "name", None) if not is_lazy(index) else None
-            ),
-        )
+        rows = frames.from_dask_array(ids, "index").to_frame().set_index("index", sort=False).index
+        name = None if is_lazy(index) else index.name
+        return frames.from_dask_array(values, columns, rows.rename(name))

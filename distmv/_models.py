@@ -78,7 +78,14 @@ def save(
 ) -> None:
     """Write a fitted estimator as a Zarr group. Callables are not stored.
 
-    `overwrite` replaces a model that distmv wrote, and keeps it whole until the new one is.
+    Parameters
+    ----------
+    model : any of distmv's estimators, fitted
+    path : a local path or an fsspec URL
+    overwrite : bool
+        Replace a model that distmv wrote, which stays whole until the new one is.
+    storage_options : dict
+        Passed to fsspec, and never stored.
     """
     if type(model) not in _CLASSES.values() or not isinstance(model, BaseEstimator):
         hint = " Save its best_estimator_." * hasattr(model, "best_estimator_")
@@ -98,7 +105,13 @@ def load(
 ) -> Any:
     """Read an estimator that `save` wrote. No code is taken from the file.
 
-    A model with a callable kernel needs it again as `kernel`: one, or a list by view.
+    Parameters
+    ----------
+    path : a local path or an fsspec URL
+    kernel : callable, or a list with one entry for each view
+        The callable kernel that the model was fitted with, if any.
+    storage_options : dict
+        Passed to fsspec.
     """
     location = Location.of(path, storage_options)
     model, kernel_values = read_model(location)

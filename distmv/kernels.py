@@ -94,7 +94,7 @@ def geodesic_kernel(X: Any, n_neighbors: int = 10, *, queries: Any = None) -> da
     else:
         asking = as_view(queries, "queries")
         require_columns(asking, given.width, given.columns, "X")
-        blocks = neighbor_tasks(graph, points, count, point_set(graph, asking, outside=True))
+        blocks = neighbor_tasks(graph, points, count, point_set(graph, asking, among=view.source))
         plan, parts = [], []
         for rows, found in zip(*blocks, strict=True):
             for part in list(spans(rows.stop - rows.start, step)) or [slice(0, 0)]:

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from distmv._blocks.runner import kept, reduce_rows
-from distmv._blocks.sources import as_dask, is_lazy
+from distmv._blocks.sources import as_array
 from distmv._data.views import View, as_views, require_columns, require_finite, require_paired
 from distmv._methods.projections import paired_stats
 from distmv._numerics.arrays import Array, Rows
@@ -43,7 +43,7 @@ def retrieval_recall(scores: Sequence[Any], k: int) -> float:
     """
     views = _score_views(scores)
     count = min(integer("k", k), views[0].n_rows)
-    arrays = kept(*[as_dask(v.source) if is_lazy(v.source) else v.source for v in views])
+    arrays = kept(*[as_array(view.source) for view in views])
     found = [kneighbors(other, count, queries=own)[1] for own, other in permutations(arrays, 2)]
     return float(reduce_rows(_hits, add, found) / (len(found) * views[0].n_rows))
 
@@ -56,7 +56,15 @@ def _hits(_: None, blocks: list[Array], rows: slice) -> int:
 def loadings(views: Sequence[Any], scores: Sequence[Any]) -> list[Array | None]:
     """For each view, the correlation of each of its columns with each of its scores.
 
-    Returns arrays of shape (n_columns, n_components). A constant column has loadings of 0.
+    Parameters
+    ----------
+    views : list of arrays of shape (n_rows, n_columns)
+    scores : list of arrays of shape (n_rows, n_components)
+
+    Returns
+    -------
+    list of arrays of shape (n_columns, n_components)
+        A constant column has loadings of 0.
     """
     if len(views) != len(scores):
         raise ValueError(f"There are {len(views)} views but {len(scores)} arrays of scores.")

@@ -156,9 +156,8 @@ def _levels(params: list[dict[str, Any]], name: str) -> tuple[list[int], list[st
         levels.sort()
     texts = list(map(str, levels))
     short = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in levels]
-    return [texts.index(str(own)) for own in values], short if len(set(short)) == len(
-        short
-    ) else texts
+    distinct = len(set(short)) == len(short)
+    return [texts.index(str(own)) for own in values], short if distinct else texts
 
 
 def plot_loadings(

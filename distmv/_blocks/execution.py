@@ -54,7 +54,7 @@ def compute(nodes: Nodes, key: Any, steps: list[Any], *, in_process: bool) -> An
 def _compute(nodes: Nodes, key: Any, client: Any, in_process: bool) -> Any:
     if client is None:
         scheduler = None if in_process else get_scheduler()
-        with single_threaded_blas():
+        with single_threaded_blas:
             return (scheduler or dask.threaded.get)(nodes, key)
     with dask.config.set(_BROADCAST_LIMIT):  # `compute` also works within a task
         return Delayed(key, cull(nodes, [key])[0]).compute(optimize_graph=False)

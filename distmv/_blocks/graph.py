@@ -10,6 +10,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from distmv._blocks import execution
+from distmv._blocks.allocator import reusing_freed_memory
 from distmv._blocks.execution import inside_task
 from distmv._blocks.sources import (
     Reader,
@@ -36,7 +37,7 @@ class _Call:
     def __call__(self, *inputs: Any) -> Any:
         token = inside_task.set(True)
         try:
-            with single_threaded_blas():
+            with single_threaded_blas, reusing_freed_memory:
                 return self.function(*inputs, *self.constants)
         finally:
             inside_task.reset(token)

@@ -90,6 +90,11 @@ def as_dask(source: Source) -> da.Array:
     return da.from_array(source, chunks, fresh_name("rows"), asarray=False)  # type: ignore[no-any-return]
 
 
+def as_array(source: Source) -> Any:
+    """A source that can be sliced and computed with: a Dask array in the place of a reader."""
+    return source.to_dask() if isinstance(source, Reader) else source
+
+
 def plain_source(source: Source) -> Source:
     """The cheapest form of a source to cut into blocks."""
     name, reader = getattr(source, "distmv_reader", (None, None))

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from distmv._blocks.runner import reduce_rows
-from distmv._blocks.sources import as_dask, is_lazy
+from distmv._blocks.sources import as_array
 from distmv._data.views import View, as_source, index_of, require_paired
 from distmv._numerics.arrays import Array
 from distmv._numerics.notices import warn
@@ -24,7 +24,7 @@ def as_labels(y: Any, view: View, name: str = "y") -> View:
             "A column-vector y was passed when a 1d array was expected. It is read as one.",
             DataConversionWarning,
         )
-        source = (as_dask(source) if is_lazy(source) else source)[:, 0]
+        source = as_array(source)[:, 0]
     if len(source.shape) != 1:
         raise ValueError(f"{name} should be a 1d array of labels, not of shape {source.shape}.")
     labels = View(name, source, index=index_of(y))

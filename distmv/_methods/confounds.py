@@ -11,7 +11,7 @@ import numpy as np
 from scipy.interpolate import BSpline
 
 from distmv._blocks.runner import map_rows, reduce_rows
-from distmv._blocks.sources import Source, as_dask, is_lazy, is_sparse
+from distmv._blocks.sources import Source, as_array, as_dask, is_sparse
 from distmv._data.labels import encode, find_classes
 from distmv._data.views import View, as_source, index_of, is_frame, require_finite, require_paired
 from distmv._numerics.arrays import Array, Rows, dense, float_type
@@ -40,7 +40,7 @@ def confound_design(confounds: Any, view: View) -> Design:
         columns = [as_source(confounds[name]) for name in confounds.columns]
     else:
         columns = [as_source(confounds)]
-    tables = [np.asarray(as_dask(own) if is_lazy(own) else own) for own in columns]
+    tables = [np.asarray(as_array(own)) for own in columns]
     columns = [
         _as_numbers(column) for table in tables for column in table.reshape(len(table), -1).T
     ]

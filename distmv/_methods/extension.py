@@ -11,11 +11,11 @@ from distmv._blocks import sources
 from distmv._blocks.runner import collect, graph_for
 from distmv._blocks.sources import is_lazy
 from distmv._data.views import View
-from distmv._methods.neighbor_search import scaled_points, search_work, uses_tree
+from distmv._methods.neighbor_search import scaled_points, sparse_entries, uses_tree, work_among
 from distmv._methods.neighborhoods import Neighborhoods, neighborhood_tasks
 from distmv._methods.projections import BlockProjection, KernelProjection
 from distmv._methods.spectra import GraphRule
-from distmv._numerics.arrays import Array, Rows, dense, float_type, spans
+from distmv._numerics.arrays import Array, Rows, bytes_per_row, dense, float_type, spans
 from distmv._numerics.graph_operators import barycentric_weights, listed_matrix
 from distmv._numerics.nearest import SearchIndex
 
@@ -44,7 +44,7 @@ class GraphProjection(BlockProjection):
     def row_work(self) -> float:
         n_rows, width = self.reference.shape
         all_pairs = n_rows * (50 + 2 * width) if self.rule.kernel else 0
-        return search_work(n_rows, width, self._count) + all_pairs
+        return work_among(self.reference, self._count) + all_pairs
 
     @property
     def _count(self) -> int:
@@ -56,17 +56,26 @@ class GraphProjection(BlockProjection):
         count = self.rule.n_neighbors * (further if self.rule.method == "laplacian" else 1)
         return 1 if self.rule.kernel else int(min(count, self.reference.shape[0]))
 
+    @property
+    def _stays_sparse(self) -> bool:
+        return sparse_entries(self.reference) is not None
+
     @cached_property
     def _prepared(self) -> SearchIndex:
-        points = scaled_points(self.reference, slice(0, self.reference.shape[0]), self.rule.factor)
+        everyone = slice(0, self.reference.shape[0])
+        points = scaled_points(
+            self.reference, everyone, self.rule.factor, sparse=self._stays_sparse
+        )
         return SearchIndex.of(points, uses_tree(*self.reference.shape))
 
     def __call__(self, rows: Rows) -> Array:
         scores = np.empty((rows.shape[0], self.n_outputs), float_type(rows.dtype))
         tables = [self.values, self.spread, self.reach, self.reference]
-        step = max(min(_TILE_ROWS, sources.BLOCK_BYTES // (8 * rows.shape[1])), 1)
+        sparse = self._stays_sparse
+        size = bytes_per_row(rows) if sparse else 8 * rows.shape[1]
+        step = max(min(_TILE_ROWS, int(sources.BLOCK_BYTES / max(size, 1))), 1)
         for tile in spans(len(scores), step):
-            queries = scaled_points(rows[tile], tile, self.rule.factor, outside=True)
+            queries = scaled_points(rows[tile], tile, self.rule.factor, sparse=sparse, outside=True)
             distances, numbers = self._prepared.nearest(queries, self._count).in_order()
             near = Neighborhoods(distances, numbers, numbers, tables)
             scores[tile] = _extend(self.rule, near, [rows[tile]])
@@ -74,7 +83,8 @@ class GraphProjection(BlockProjection):
 
     def apply(self, view: View) -> Any:
         reference, rule = self.reference, self.rule
-        too_wide = sp.issparse(reference) and 8 * np.prod(reference.shape) > sources.BLOCK_BYTES
+        made_dense = sp.issparse(reference) and not self._stays_sparse
+        too_wide = made_dense and 8 * np.prod(reference.shape) > sources.BLOCK_BYTES
         if not is_lazy(reference) and not too_wide:
             return super().apply(view)
         graph = graph_for([view.source, reference], view.n_rows * self.row_work)
@@ -85,10 +95,8 @@ class GraphProjection(BlockProjection):
             (whole,) = graph.blocks([*tables, reference], [slice(0, training.n_rows)])
             everyone = graph.task(list, whole)
             nodes = [graph.task(_among, near, everyone) for near in nodes]
-        shared, pairs = (
-            graph.value(rule),
-            zip(nodes, graph.blocks([view.source], plan), strict=True),
-        )
+        shared = graph.value(rule)
+        pairs = zip(nodes, graph.blocks([view.source], plan), strict=True)
         parts = [graph.task(_extend, shared, *pair) for pair in pairs]
         dtype = float_type(view.source.dtype)
         return collect(graph, parts, plan, (self.n_outputs,), dtype, lazy=is_lazy(view.source))

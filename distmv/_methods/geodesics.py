@@ -8,7 +8,7 @@ from scipy.sparse import csgraph
 
 from distmv._numerics.arrays import Array, stack_rows
 from distmv._numerics.graph_operators import listed_matrix
-from distmv._numerics.nearest import Nearest
+from distmv._numerics.heaps import Nearest
 
 # A sparse matrix would drop an edge of length 0, from a query to its copy.
 _SHORTEST_EDGE = 1e-300

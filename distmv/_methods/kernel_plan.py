@@ -56,12 +56,11 @@ def plan_kernel_fit(
     )
     affordable = min(_AUTO_TOTAL_RANK // len(views), int(_AUTO_LANDMARK_BYTES / (kept_bytes or 1)))
     auto_rank = min(AUTO_RANK, max(affordable, _LEAST_AUTO_RANK))
-    ranks = [
-        None if columns else min(n_rows, own.rank or auto_rank)
-        if landmarks is None
-        else len(landmarks)
-        for own, columns in zip(settings, on_columns, strict=True)
-    ]  # fmt: skip
+    asked = [
+        min(n_rows, own.rank or auto_rank) if landmarks is None else len(landmarks)
+        for own in settings
+    ]
+    ranks = [None if columns else rank for rank, columns in zip(asked, on_columns, strict=True)]
     largest = max(rank or _SPARE_ROWS for rank in ranks)
     sample_size = min(n_rows, largest + min(_SPARE_ROWS, max(affordable, _LEAST_AUTO_RANK)))
 

@@ -175,15 +175,10 @@ def manifold_problem(
     ]
     distinct, places = zip(*map(_distinct_rows, graphed, rules), strict=True)
     found = spectra(distinct, rules, [own.n_components for own in settings], seed)
-    bases = list(
-        map(
-            _Basis.of,
-            rules,
-            [view.source for view in distinct],
-            found,
-            [own.least_components for own in settings],
-        )
-    )
+    bases = [
+        _Basis.of(rule, view.source, solved, own.least_components)
+        for rule, view, solved, own in zip(rules, distinct, found, settings, strict=True)
+    ]
     if whole:
         features = [basis.functions[place] for basis, place in zip(bases, places, strict=True)]
         sampled = [own[numbers] for own in features]

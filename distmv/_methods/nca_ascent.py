@@ -123,9 +123,8 @@ class _Round:
         self._record(point)
         self.report(self.progress)
         gain, self.value = value - self.value, value
-        self.idle_steps = (
-            self.idle_steps + 1 if gain <= self.settings.tol * max(abs(value), 1) else 0
-        )
+        idle = gain <= self.settings.tol * max(abs(value), 1)
+        self.idle_steps = self.idle_steps + 1 if idle else 0
         if self.idle_steps == _IDLE_STEPS:
             raise StopIteration
 

@@ -56,11 +56,8 @@ def plan_nca(view: View, depth: int, solver: str, n_neighbors: int | None) -> NC
     partition = min(PARTITION_ROWS, max(fitting, _LEAST_PARTITION_ROWS))
     swept = solver == "truncated" and n_rows > 2 * partition
     n_partitions, climbed = (math.ceil(n_rows / partition), partition) if swept else (1, n_rows)
-    count = (
-        None
-        if solver == "exact"
-        else min(n_neighbors or AUTO_NEIGHBORS, climbed // (1 + swept) - 1)
-    )
+    fewest_rows = climbed // 2 if swept else climbed  # of any partition
+    count = None if solver == "exact" else min(n_neighbors or AUTO_NEIGHBORS, fewest_rows - 1)
 
     client = 8.0 * 35 * depth * view.width  # L-BFGS keeps about that many copies of the map
     task = 3 * BLOCK_BYTES + climbed * (16 * depth + 40) + 16.0 * depth * view.width
@@ -134,7 +131,7 @@ class NCAFit:
         keep = save or (lambda progress: None)
         with (
             progress_bar("distmv: NCA", settings.max_iter, progress.n_iter) as advance,
-            single_threaded_blas(),  # BLAS threads that spin between steps would slow the tasks
+            single_threaded_blas,  # BLAS threads that spin between steps would slow the tasks
         ):
 
             def after_step(progress: Progress) -> None:

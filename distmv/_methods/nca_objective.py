@@ -5,7 +5,9 @@ pairs never touches X, and no task holds more than n × n_components numbers.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from operator import add
 from typing import Any
 
@@ -13,12 +15,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from distmv._blocks.graph import Graph
-from distmv._blocks.sources import task_count
+from distmv._blocks.sources import WORK_PER_BYTE, task_count
 from distmv._methods.nca_rows import Block, LabelledRows
 from distmv._methods.neighbor_search import PointSet, neighbor_tasks, uses_tree
 from distmv._numerics.arrays import Array, Rows, spans
 from distmv._numerics.blas import matmul
-from distmv._numerics.nearest import Nearest, Points, SearchIndex
+from distmv._numerics.heaps import Nearest
+from distmv._numerics.nearest import Points, SearchIndex
 from distmv._numerics.softmax import BASE_TWO, all_pairs, as_columns, listed_pairs
 
 _TAIL_NEIGHBORS, _TAIL_GROWTH = 12, 8
@@ -42,12 +45,16 @@ class Evaluation:
         return Evaluation(*sums, self.gradient + other.gradient)
 
 
+_Among = Callable[[Block, list[Array]], Evaluation]  # of the embedded rows and neighbour lists
+
+
 class Objective:
     """Σ pᵢ, or Σ log pᵢ with `logarithm`: over all pairs, until `find_neighbors` truncates it."""
 
     def __init__(self, rows: LabelledRows, *, logarithm: bool, dtype: Any) -> None:
         self.rows, self.logarithm, self.dtype = rows, logarithm, dtype
         self._lists: list[tuple[list[slice], list[Any]]] = []
+        self._n_neighbors: int | None = None
 
     def _embed(self, graph: Graph, transformation: Array, *, columns: bool) -> Any:
         shared = graph.value(BASE_TWO * transformation)
@@ -60,7 +67,7 @@ class Objective:
         With a `tail_seed`, a few sampled rows stand for all the farther ones. An optimiser needs
         them: among fixed near rows alone, it gains by dropping the directions that made them near.
         """
-        self._lists = []
+        self._lists, self._n_neighbors = [], count
         graph, n_rows, depth = self.rows.new_graph(), self.rows.n_rows, len(transformation)
         embedded = self._embed(graph, transformation, columns=False)
         points = PointSet(
@@ -83,31 +90,47 @@ class Objective:
         self._lists = [(plan[group], lists[group]) for group in groups]
 
     def __call__(self, transformation: Array) -> Evaluation:
-        graph, n_rows, depth = self.rows.new_graph(), self.rows.n_rows, len(transformation)
-        embedded = self._embed(graph, transformation, columns=not self._lists)
-        if self._lists:
-            parts = (
-                graph.task(
-                    _among_listed,
-                    embedded,
-                    list(map(graph.held, lists)),
-                    then=(plan, self._log_counts, self.logarithm),
-                )
-                for plan, lists in self._lists
+        graph, depth = self.rows.new_graph(), len(transformation)
+        shares, blocks = self._shares(graph, depth), self.rows.blocks(graph)
+        if len(blocks) == 1 and self._projection_is_cheap(depth, len(shares)):
+            # Each task repeats the projection, which saves four hops between workers.
+            constants = (BASE_TWO * transformation, self.dtype, not self._lists)
+            gradients = (
+                graph.task(_whole_share, blocks[0], lists, then=(among, *constants))
+                for among, lists in shares
             )
         else:
-            tasks = task_count(evaluation_work(n_rows, depth, None))
-            parts = (
-                graph.task(_among_all, embedded, then=(rows, depth, self.logarithm))
-                for rows in spans(n_rows, math.ceil(n_rows / tasks))
+            embedded = self._embed(graph, transformation, columns=not self._lists)
+            parts = (graph.task(_share, embedded, lists, then=(among,)) for among, lists in shares)
+            pairs = graph.merged(add, parts)
+            gradients = (
+                graph.task(_back_to_columns, pairs, block, then=(rows,))
+                for block, rows in zip(blocks, self.rows.plan, strict=True)
             )
-        pairs = graph.merged(add, parts)
-        gradients = (
-            graph.task(_back_to_columns, pairs, block, then=(rows,))
-            for block, rows in zip(self.rows.blocks(graph), self.rows.plan, strict=True)
-        )
         result: Evaluation = graph.compute(graph.merged(add, gradients))
         return result
+
+    def _shares(self, graph: Graph, depth: int) -> list[tuple[_Among, list[Any]]]:
+        """For each task, its sum over pairs, and the nodes of the neighbour lists that it needs."""
+        if self._lists:
+            return [
+                (
+                    partial(_among_listed, plan, self._log_counts, self.logarithm),
+                    list(map(graph.held, lists)),
+                )
+                for plan, lists in self._lists
+            ]
+        n_rows = self.rows.n_rows
+        step = math.ceil(n_rows / task_count(evaluation_work(n_rows, depth, None)))
+        return [
+            (partial(_among_all, rows, depth, self.logarithm), []) for rows in spans(n_rows, step)
+        ]
+
+    def _projection_is_cheap(self, depth: int, n_tasks: int) -> bool:
+        """Whether one in every task would add at most a third to the work."""
+        n_rows = self.rows.n_rows
+        once = n_rows * self.rows.row_bytes * (WORK_PER_BYTE + depth)
+        return 3 * n_tasks * once <= evaluation_work(n_rows, depth, self._n_neighbors)
 
 
 def times(rows: Rows, matrix: Array) -> Array:
@@ -166,7 +189,25 @@ def _neighbor_numbers(
     return np.hstack(lists, dtype=np.int32)
 
 
-def _among_all(embedded: Block, rows: slice, depth: int, logarithm: bool) -> Evaluation:
+def _share(embedded: Block, lists: list[Array], among: _Among) -> Evaluation:
+    return among(embedded, lists)
+
+
+def _whole_share(
+    block: Block,
+    lists: list[Array],
+    among: _Among,
+    transformation: Array,
+    dtype: Any,
+    columns: bool,
+) -> Evaluation:
+    embedded = _assemble([_project(transformation, block)], dtype, columns)
+    return _back_to_columns(among(embedded, lists), block, slice(0, None))
+
+
+def _among_all(
+    rows: slice, depth: int, logarithm: bool, embedded: Block, lists: list[Array]
+) -> Evaluation:
     columns, labels, copies = embedded.rows, embedded.labels, embedded.copies
     value, perplexity, pulls = all_pairs(
         columns, labels, copies, rows.start, rows.stop, logarithm, depth
@@ -175,7 +216,7 @@ def _among_all(embedded: Block, rows: slice, depth: int, logarithm: bool) -> Eva
 
 
 def _among_listed(
-    embedded: Block, lists: list[Array], plan: list[slice], log_counts: Array, logarithm: bool
+    plan: list[slice], log_counts: Array, logarithm: bool, embedded: Block, lists: list[Array]
 ) -> Evaluation:
     pulls, sums = np.zeros_like(embedded.rows), np.zeros(2)
     for rows, listed in zip(plan, lists, strict=True):

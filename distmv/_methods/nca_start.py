@@ -61,10 +61,8 @@ def choose_start(
         transformation = directions(weights) * weights
         scale, value = _best_scale(times(sample.rows, transformation.T), sample)
         if best is None or value > best_value + 1e-6 * abs(best_value):
-            best, best_value = (
-                Start(scale * transformation, np.where(weights > 0, weights, 1)),
-                value,
-            )
+            best = Start(scale * transformation, np.where(weights > 0, weights, 1))
+            best_value = value
     assert best is not None
     return best
 

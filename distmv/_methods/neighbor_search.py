@@ -3,21 +3,27 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import add
+from operator import add, getitem
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from distmv._blocks import sources
 from distmv._blocks.graph import Graph
+from distmv._blocks.sources import Source
 from distmv._data.views import View, require_finite
 from distmv._numerics.arrays import Array, Rows, dense, spans
-from distmv._numerics.nearest import Nearest, Points, SearchIndex, search_pairs
+from distmv._numerics.heaps import Nearest
+from distmv._numerics.nearest import Points, SearchIndex, search_pairs
 
 # A tree wins while the rows are many for the dimension.
 _WIDEST_TREE = 8
 _TREE_WORK_PER_NEIGHBOR = 3e4
 _MOST_BLOCKS_FOR_BALANCE = 64
+# A term of a sparse product costs as much as this many dense operations.
+_SPARSE_TERM_WORK = 150
+_DENSEST_SPARSE = 0.08
 
 
 @dataclass(frozen=True)
@@ -27,42 +33,71 @@ class PointSet:
     n_rows: int
     width: int
     blocks: Callable[[list[slice]], list[Any]]
+    entries: float | None = None  # in each row, where the rows stay sparse
 
     def plan(self, least_blocks: float = 1, extra_bytes: float = 0) -> list[slice]:
-        fitting = self.n_rows * (4 * self.width + 8 + extra_bytes) / sources.BLOCK_BYTES
+        size = 4 * self.width if self.entries is None else 12 * self.entries
+        fitting = self.n_rows * (size + 8 + extra_bytes) / sources.BLOCK_BYTES
         count = math.ceil(max(fitting, least_blocks, 1))
         return list(spans(self.n_rows, max(math.ceil(self.n_rows / count), 1))) or [slice(0, 0)]
 
 
-def point_set(
-    graph: Graph, view: View, factor: Array | None = None, *, outside: bool = False
-) -> PointSet:
-    def blocks(plan: list[slice]) -> list[Any]:
-        shared, pairs = (
-            graph.value(factor),
-            zip(graph.blocks([view.source], plan), plan, strict=True),
-        )
-        return [graph.task(_points, shared, own, then=(r, view.name, outside)) for own, r in pairs]
+def sparse_entries(source: Source) -> float | None:
+    """The entries in each row, if they are so few that a search is faster on sparse rows."""
+    if not sources.is_sparse(source) or source.shape[1] <= _WIDEST_TREE:
+        return None
+    entries = _entries(source)
+    return entries if entries < _DENSEST_SPARSE * source.shape[1] else None
 
-    return PointSet(view.n_rows, view.width, blocks)
+
+def _entries(source: Source) -> float:
+    size = source.dtype.itemsize + 4 * sources.is_sparse(source)
+    return float(sources.row_bytes(source) / size)
+
+
+def point_set(
+    graph: Graph, view: View, factor: Array | None = None, *, among: Source | None = None
+) -> PointSet:
+    """The rows of a view, to be sought among themselves or `among` those of another source."""
+    outside = among is not None
+    sparse = sparse_entries(among if outside else view.source) is not None
+
+    def blocks(plan: list[slice]) -> list[Any]:
+        shared = graph.value(factor)
+        return [
+            graph.task(_points, shared, own, then=(rows, view.name, sparse, outside))
+            for own, rows in zip(graph.blocks([view.source], plan), plan, strict=True)
+        ]
+
+    return PointSet(view.n_rows, view.width, blocks, _entries(view.source) if sparse else None)
 
 
 def _points(
-    factor: Array | None, blocks: list[Rows], rows: slice, name: str, outside: bool
+    factor: Array | None, blocks: list[Rows], rows: slice, name: str, sparse: bool, outside: bool
 ) -> Points:
     require_finite(blocks[0], name, rows.start)
     if blocks[0].size and max(float(blocks[0].max()), -float(blocks[0].min())) > 1e150:
         raise ValueError(f"{name} has values too large to square. Rescale it.")
-    return scaled_points(blocks[0], rows, factor, outside=outside)
+    return scaled_points(blocks[0], rows, factor, sparse=sparse, outside=outside)
 
 
 def scaled_points(
-    block: Rows, rows: slice, factor: Array | None, *, outside: bool = False
+    block: Rows, rows: slice, factor: Array | None, *, sparse: bool, outside: bool = False
 ) -> Points:
     """A block times `factor`. Rows from `outside` are not among those that they are sought in."""
     numbers = np.arange(rows.start, rows.stop)
-    scaled = block if factor is None else dense(block) * factor
+    scaled = scaled_rows(block, factor, sparse=sparse)
     return Points.of(scaled, rows.start, -1 - numbers if outside else numbers)
+
+
+def scaled_rows(block: Rows, factor: Array | None, *, sparse: bool) -> Rows:
+    """Rows times `factor`, in the layout that is asked for. Sparse ones are float64."""
+    if not sparse:
+        return dense(block) if factor is None else dense(block) * factor
+    rows = sp.csr_array(block, dtype=np.float64).sorted_indices()
+    if factor is not None:
+        rows.data *= factor[rows.indices]
+    return rows
 
 
 def require_enough_rows(count: int, available: int) -> None:
@@ -76,10 +111,16 @@ def uses_tree(n_rows: int, width: int) -> bool:
     return width <= _WIDEST_TREE and n_rows > 100 * 3**width
 
 
-def search_work(n_rows: int, width: int, count: int) -> float:
-    """Operations for one query."""
-    scanning = 0 if uses_tree(n_rows, width) else n_rows * (2 * width + 30)
+def search_work(n_rows: int, width: int, count: int, entries: float | None = None) -> float:
+    """Operations for one query, among dense rows or sparse ones with so many `entries` each."""
+    product = 2 * width if entries is None else _SPARSE_TERM_WORK * (entries**2 / width + 1)
+    scanning = 0 if uses_tree(n_rows, width) else n_rows * (product + 30)
     return scanning + count * _TREE_WORK_PER_NEIGHBOR
+
+
+def work_among(source: Source, count: int) -> float:
+    """`search_work` for the rows of a source."""
+    return search_work(source.shape[0], source.shape[1], count, sparse_entries(source))
 
 
 def neighbor_tasks(
@@ -88,7 +129,7 @@ def neighbor_tasks(
     """Ranges of the queries (by default the points), and a node of `Nearest` for each."""
     tree = uses_tree(points.n_rows, points.width)
     asking = queries or points
-    work = asking.n_rows * search_work(points.n_rows, points.width, count)
+    work = asking.n_rows * search_work(points.n_rows, points.width, count, points.entries)
     tasks = sources.task_count(work)
     if queries is None and not tree:
         # An even number of blocks, of which each pair is one task.
@@ -118,11 +159,11 @@ def _tournament(graph: Graph, blocks: list[Any], count: int) -> list[Any]:
                 inputs = blocks[i], blocks[j], heaps[i], heaps[j]
                 heaps[i] = heaps[j] = graph.task(_meet, *inputs, then=(sides[i], sides[j]))
                 sides[i], sides[j] = 0, 1
-    return [graph.task(_side, *pair[:1], then=pair[1:]) for pair in zip(heaps, sides, strict=True)]
+    return [graph.task(getitem, own, then=(side,)) for own, side in zip(heaps, sides, strict=True)]
 
 
 def _meet_itself(points: Points, count: int) -> list[Nearest]:
-    found = Nearest.empty(len(points.rows), count)
+    found = Nearest.empty(len(points), count)
     search_pairs(points, points, found, found)
     return [found]
 
@@ -133,7 +174,3 @@ def _meet(
     found = [ours[i].copy(), theirs[j].copy()]
     search_pairs(left, right, *found)
     return found
-
-
-def _side(heaps: list[Nearest], side: int) -> Nearest:
-    return heaps[side]

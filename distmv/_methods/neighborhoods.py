@@ -11,10 +11,11 @@ from distmv._blocks.graph import Graph
 from distmv._blocks.runner import rows_within
 from distmv._blocks.sources import Source, plan_blocks, row_bytes
 from distmv._data.views import View
-from distmv._methods.neighbor_search import neighbor_tasks, point_set
+from distmv._methods.neighbor_search import neighbor_tasks, point_set, scaled_rows, sparse_entries
 from distmv._numerics.arrays import Array, Rows, dense, spans, stack_rows, tiles
 from distmv._numerics.graph_operators import local_grams
-from distmv._numerics.nearest import Nearest
+from distmv._numerics.heaps import Nearest
+from distmv._numerics.sparse_loops import compressed, from_row, sparse_local_grams
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,13 @@ class Neighborhoods:
     def grams(self, queries: Rows, rows: Rows, factor: Array | None) -> Iterator[Array]:
         """`local_grams` of the queries in tiles, where `rows` is the table of neighbours' rows."""
         count, width = self.positions.shape[1], rows.shape[1]
+        if sparse_entries(rows) is not None:
+            parts = [compressed(scaled_rows(own, factor, sparse=True)) for own in (queries, rows)]
+            for tile in tiles(queries.shape[0], 8 * count**2):
+                yield sparse_local_grams(
+                    from_row(parts[0], tile.start), parts[1], self.positions[tile]
+                )
+            return
         for tile in tiles(queries.shape[0], 8 * count * max(width, count), 2**21):
             offsets = dense(rows[self.positions[tile].ravel()]).astype(np.float64, copy=False)
             offsets = offsets.reshape(-1, count, width)
@@ -48,7 +56,7 @@ def neighborhood_tasks(
 
     `factor` scales the columns, and `tables` have one row for each row of the view.
     """
-    asking = None if queries is None else point_set(graph, queries, factor, outside=True)
+    asking = None if queries is None else point_set(graph, queries, factor, among=view.source)
     plan, nearest = neighbor_tasks(graph, point_set(graph, view, factor), count, asking)
     size = sum(map(row_bytes, tables))
     step = max(plan[0].stop, 1)

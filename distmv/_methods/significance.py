@@ -55,9 +55,8 @@ def component_pvalues(
 
     batches = list(spans(n_permutations, _PERMUTATIONS_PER_TASK))
     work = _PERMUTATIONS_PER_TASK * n_units * len(pairs) * (1000 + 30 * count)
-    pvalues = (1 + np.sum(map_in_process(exceedances, batches, work=work), axis=0)) / (
-        1 + n_permutations
-    )
+    as_extreme = np.sum(map_in_process(exceedances, batches, work=work), axis=0)
+    pvalues = (1 + as_extreme) / (1 + n_permutations)
     # k dimensions are shared only if k - 1 are.
     return np.maximum.accumulate(pvalues), correlations
 

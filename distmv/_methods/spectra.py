@@ -1,6 +1,6 @@
 """From the rows of each view to the lowest eigenvectors of its graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from distmv._blocks.graph import Graph
 from distmv._blocks.runner import graph_for
 from distmv._data.views import View
-from distmv._methods.neighbor_search import search_work
+from distmv._methods.neighbor_search import work_among
 from distmv._methods.neighborhoods import Neighborhoods, neighborhood_tasks
 from distmv._methods.projections import KernelProjection
 from distmv._numerics import graph_operators
@@ -21,7 +21,13 @@ from distmv._numerics.lanczos import leading_eigenpairs
 from distmv._numerics.lowest import TOLERANCE, Spectrum, lowest_eigenpairs
 from distmv._numerics.notices import warn
 
-METHODS = ("laplacian", "lle", "hessian", "ltsa")
+_OPERATORS: dict[str, Callable[..., graph_operators.GraphOperator]] = {
+    "laplacian": graph_operators.laplacian,
+    "lle": graph_operators.reconstruction,
+    "hessian": graph_operators.alignment,
+    "ltsa": graph_operators.alignment,
+}
+METHODS = tuple(_OPERATORS)
 # RBF affinities of more rows than this are computed again, in tiles, for each product.
 LARGEST_HELD_AFFINITY = 5000
 _SOLVE_WORK_PER_ROW = 2e6
@@ -50,7 +56,7 @@ def spectra(
 ) -> list[SolvedGraph]:
     """Solve all the views in one graph, and so side by side. Their rows must be distinct."""
     work = sum(
-        view.n_rows * (search_work(view.n_rows, view.width, rule.n_neighbors) + _SOLVE_WORK_PER_ROW)
+        view.n_rows * (work_among(view.source, rule.n_neighbors) + _SOLVE_WORK_PER_ROW)
         for view, rule in zip(views, rules, strict=True)
     )
     graph = graph_for([view.source for view in views], work)
@@ -70,7 +76,7 @@ def _spectrum_task(graph: Graph, seed: int, view: View, rule: GraphRule, count: 
     blocks = graph.blocks(tables, plan) if tables else [[] for _ in plan]
     shared = graph.value(rule)
     parts = [graph.task(_local_fits, shared, *pair) for pair in zip(nodes, blocks, strict=True)]
-    return graph.task(_of_neighbors, parts, then=(count, seed))
+    return graph.task(_of_neighbors, parts, then=(rule.method, count, seed))
 
 
 def _local_fits(rule: GraphRule, near: Neighborhoods, blocks: list[Rows]) -> list[Array]:
@@ -89,14 +95,9 @@ def _local_fits(rule: GraphRule, near: Neighborhoods, blocks: list[Rows]) -> lis
     ]
 
 
-def _of_neighbors(parts: list[list[Array]], count: int, seed: int) -> SolvedGraph:
+def _of_neighbors(parts: list[list[Array]], method: str, count: int, seed: int) -> SolvedGraph:
     reach, *fits = [stack_rows(list(own)) for own in zip(*parts, strict=True)]
-    build: Any = (
-        graph_operators.laplacian,
-        graph_operators.reconstruction,
-        graph_operators.alignment,
-    )[len(fits) - 1]
-    return SolvedGraph(lowest_eigenpairs(build(*fits), count, seed), reach)
+    return SolvedGraph(lowest_eigenpairs(_OPERATORS[method](*fits), count, seed), reach)
 
 
 def _of_all_pairs(blocks: list[Rows], kernel: Kernel, count: int, seed: int) -> SolvedGraph:

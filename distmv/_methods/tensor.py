@@ -115,10 +115,8 @@ class TensorCCA:
         earlier, last_gain = shared, 0.0
         for _ in range(_MOST_ROUNDS):
             last, gradient = found, _gradient(views, found.factors)
-            found, earlier = (
-                self._within(views, count, last.factors, gradient, earlier, smooth),
-                last.factors,
-            )
+            found = self._within(views, count, last.factors, gradient, earlier, smooth)
+            earlier = last.factors
             # The gains fall geometrically, so the last two foretell the next.
             gain = found.fit - last.fit
             if gain**2 <= _LEAST_ROUND_GAIN * found.fit * max(gain, last_gain):

@@ -1,19 +1,26 @@
 """How loops are compiled, and an exponential that vectorises inside them."""
 
 import math
+import zlib
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.sigutils import normalize_signature
 from numba.extending import intrinsic, overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 LOG2_E = math.log2(math.e)
+_LONGEST_WAIT_SECONDS = 30
 # Sums may be reordered so that they vectorise, but infinity and NaN keep their meaning.
-_OPTIONS: dict[str, Any] = {
+_OPTIONS: Any = {
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},
@@ -23,9 +30,38 @@ _OPTIONS: dict[str, Any] = {
 def compiled(function: Function) -> Function:
     """Compile on first call, without the GIL, and cache the machine code on disk."""
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no folder is writable, as on many clusters
         return cast(Function, numba.njit(**_OPTIONS)(function))
+    dispatcher.compile = partial(_compile_in_turn, dispatcher, dispatcher.compile)
+    return cast(Function, dispatcher)
+
+
+def _compile_in_turn(dispatcher: Any, compile_: Callable[[Any], Any], signature: Any) -> Any:
+    """Workers that start together wait for one of them to compile, and then read its code."""
+    code = dispatcher.py_func.__code__
+    types = normalize_signature(signature)[0]
+    identity = f"{types} {Path(code.co_filename).stat().st_mtime} {numba.__version__}"
+    stem = Path(dispatcher.stats.cache_path, code.co_name)
+    mark = Path(f"{stem}-{zlib.crc32(identity.encode()):x}.done")
+    if mark.exists():
+        return compile_(signature)
+    from filelock import FileLock  # only a first run needs it
+
+    # Numba's own lock comes first, as it does where one loop calls another.
+    with global_compiler_lock, ExitStack() as stack:
+        with suppress(OSError, NotImplementedError):  # without the lock, work is only repeated
+            stack.enter_context(FileLock(f"{stem}.lock", timeout=_LONGEST_WAIT_SECONDS))
+        entry_point = compile_(signature)
+        with suppress(OSError):
+            mark.touch()
+        return entry_point
+
+
+def compiled_by_type(choose: Function) -> Function:
+    """For use in compiled loops: `choose` gets the arguments' types, and returns the function."""
+    overload(choose, jit_options=_OPTIONS, strict=False)(choose)
+    return choose
 
 
 def exp2(power: Any) -> Any:

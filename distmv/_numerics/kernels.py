@@ -71,9 +71,8 @@ class Kernel:
         """Some of the training rows, in the form that `against` takes."""
         if self.name == "precomputed":
             return np.arange(rows.shape[1])[positions]
-        return (
-            rows if isinstance(positions, slice) and positions == slice(None) else rows[positions]
-        )
+        everyone = isinstance(positions, slice) and positions == slice(None)
+        return rows if everyone else rows[positions]  # the same object marks a symmetric matrix
 
     def diagonal(self, rows: Rows) -> Array:
         """k(x, x) for each training row."""

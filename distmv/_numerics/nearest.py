@@ -8,116 +8,70 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numba
 import numpy as np
+import scipy.sparse as sp
 from scipy.spatial import KDTree
 
-from distmv._numerics.arrays import Array, Rows, dense, spans, tiles
+from distmv._numerics.arrays import Array, Rows, spans, tiles
 from distmv._numerics.blas import matmul
 from distmv._numerics.columns import Scaling, robust_origin
-from distmv._numerics.jit import compiled
+from distmv._numerics.heaps import Nearest, offer
+from distmv._numerics.jit import compiled, compiled_by_type
+from distmv._numerics.sparse_loops import (
+    Compressed,
+    compressed,
+    from_row,
+    sparse_distance,
+    sparse_products,
+)
 
-_NOBODY = np.iinfo(np.int64).max
 _TREE_WIDENINGS = 3
 
 
 @dataclass(frozen=True)
 class Points:
-    """A block of rows that starts at global row `first`.
+    """A block of dense or sparse rows that starts at global row `first`.
 
     Rows with the same number in `copies` are never each other's neighbours.
     """
 
-    rows: Array
+    rows: Rows
     first: int
     copies: Array
 
     @classmethod
     def of(cls, rows: Rows, first: int, copies: Array) -> "Points":
-        values = dense(rows)
-        values = np.require(values, np.result_type(values.dtype, np.float32), ["C", "W"])
-        return cls(values, first, copies.astype(np.int64))
+        """Sparse rows must be float64, with sorted indices."""
+        if not sp.issparse(rows):
+            rows = np.require(rows, np.result_type(rows.dtype, np.float32), ["C", "W"])
+        return cls(rows, first, copies.astype(np.int64))
+
+    def __len__(self) -> int:
+        return len(self.copies)
 
     def take(self, positions: Any) -> "Points":
         return Points(self.rows[positions], self.first, self.copies[positions])
 
 
-@dataclass(frozen=True)
-class Nearest:
-    """For each row, a heap of squared distances and row numbers, with the worst on top."""
-
-    distances: Array
-    numbers: Array
-
-    @classmethod
-    def empty(cls, n_rows: int, count: int) -> "Nearest":
-        return cls(np.full((n_rows, count), np.inf), np.full((n_rows, count), _NOBODY))
-
-    def copy(self) -> "Nearest":
-        return Nearest(self.distances.copy(), self.numbers.copy())
-
-    def __add__(self, other: "Nearest") -> "Nearest":
-        merged = self.copy()
-        _offer_all(merged.distances, merged.numbers, other.distances, other.numbers)
-        return merged
-
-    def listed(self) -> Array:
-        """The row numbers in no order, with -1 where there are too few."""
-        return np.where(self.numbers == _NOBODY, -1, self.numbers)
-
-    def in_order(self) -> tuple[Array, Array]:
-        """Squared distances and row numbers, nearest first, with -1 where there are too few."""
-        ordered = self.copy()
-        _sort_heaps(ordered.distances, ordered.numbers)
-        return ordered.distances, ordered.listed()
-
-
-@compiled
-def _offer(distances: Array, numbers: Array, row: int, size: int, new: float, number: int) -> None:
-    """Replace the top of a heap of `size` entries, if the new entry beats it."""
-    if new > distances[row, 0] or (new == distances[row, 0] and number >= numbers[row, 0]):
-        return
-    place = 0
-    while 2 * place + 1 < size:
-        child = 2 * place + 1
-        if child + 1 < size:
-            a, b = distances[row, child], distances[row, child + 1]
-            child += (b > a) | ((b == a) & (numbers[row, child + 1] > numbers[row, child]))
-        worse = distances[row, child]
-        if worse < new or (worse == new and numbers[row, child] <= number):
-            break
-        distances[row, place], numbers[row, place] = worse, numbers[row, child]
-        place = child
-    distances[row, place], numbers[row, place] = new, number
-
-
-@compiled
-def _offer_all(distances: Array, numbers: Array, new: Array, new_numbers: Array) -> None:
-    for row in range(len(new)):
-        for place in range(new.shape[1]):
-            number = new_numbers[row, place]
-            if number != _NOBODY:
-                _offer(distances, numbers, row, distances.shape[1], new[row, place], number)
-
-
-@compiled
-def _sort_heaps(distances: Array, numbers: Array) -> None:
-    for row in range(len(distances)):
-        for last in range(distances.shape[1] - 1, 0, -1):
-            worst, number = distances[row, 0], numbers[row, 0]
-            _offer(distances, numbers, row, last, distances[row, last], numbers[row, last])
-            distances[row, last], numbers[row, last] = worst, number
-
-
-@compiled
-def _distance(left: Array, i: int, right: Array, j: int) -> float:
+def _dense_distance(left: Array, i: int, right: Array, j: int) -> float:
     total = 0.0
     for k in range(left.shape[1]):
         total += (np.float64(left[i, k]) - np.float64(right[j, k])) ** 2
     return total
 
 
+def _sparse_distance(left: Any, i: int, right: Any, j: int) -> float:
+    return sparse_distance(left, i, right, j)
+
+
+@compiled_by_type
+def _distance(left: Any, i: int, right: Any, j: int) -> Any:
+    return _dense_distance if isinstance(left, numba.types.Array) else _sparse_distance
+
+
 # rows, copies, the first row's number, half of each squared norm, and the two arrays of the heaps
-_Side = tuple[Array, Array, int, Array, Array, Array]
+_Side = tuple[Any, Array, int, Array, Array, Array]
 
 
 @compiled
@@ -146,43 +100,93 @@ def _scan(products: Array, left: _Side, right: _Side, unit: float, both: bool, u
                 if half + their_halves[j] - line[j] > max(reach, their_reach[j]):
                     continue
                 distance = _distance(rows, i, their_rows, j)
-                _offer(distances, numbers, i, count, distance, their_first + j)
+                offer(distances, numbers, i, count, distance, their_first + j)
                 reach = np.float32(distances[i, 0] * unit)
                 if both:
-                    _offer(their_distances, their_numbers, j, count, distance, first + i)
+                    offer(their_distances, their_numbers, j, count, distance, first + i)
                     their_reach[j] = their_distances[j, 0] * unit
 
 
-@dataclass(frozen=True)
 class _Scaled:
-    """Points in float32, near the origin and of about unit size."""
+    """Points in float32, near the origin and of about unit size, ready for their products."""
 
-    points: Points
-    scaling: Scaling
-    rows: Array
-    halves: Array  # of the squared norms, less the worst rounding of a product
-
-    @classmethod
-    def of(cls, points: Points, scaling: Scaling | None = None) -> "_Scaled":
-        if scaling is None:
-            origin = robust_origin(points.rows)
-            extent = float(np.abs(points.rows[:: 1 + len(points.rows) // 64] - origin).max())
-            scaling = Scaling(origin, np.full(len(origin), 1 / max(extent or 1, 1e-150)))
+    def __init__(self, points: Points, scaling: Scaling | None = None) -> None:
+        self.points, self.scaling = points, scaling or self._own_scaling(points.rows)
         with np.errstate(over="ignore"):
-            rows = scaling(points.rows, np.float32)
-            halves = np.einsum("ij,ij->i", rows, rows) * ((1 - _slack(rows)) / 2) - 1e-36
-        beyond = halves > 1e30  # too far for float32, so it is measured against everything
-        rows[beyond], halves[beyond] = 0, -np.inf
-        return cls(points, scaling, rows, halves)
+            self.rows, norms, terms = self._rounded(points.rows)
+            self.slack = float((terms + 16) * np.finfo(np.float32).eps)
+            # Half of each squared norm, less the worst rounding of a product.
+            self.halves = norms * ((1 - self.slack) / 2) - 1e-36
+        beyond = self.halves > 1e30  # too far for float32, so it is measured against everything
+        self.halves[beyond] = -np.inf
+        self._clear(beyond)
+
+    @staticmethod
+    def of(points: Points, scaling: Scaling | None = None) -> "_Scaled":
+        return (_SparseScaled if sp.issparse(points.rows) else _Scaled)(points, scaling)
+
+    def _own_scaling(self, rows: Rows) -> Scaling:
+        origin = robust_origin(rows)
+        return _to_unit_size(origin, rows[:: 1 + len(rows) // 64] - origin)
+
+    def _rounded(self, rows: Rows) -> tuple[Rows, Array, int]:
+        """The scaled rows, their squared norms, and the most terms in a product."""
+        scaled = self.scaling(rows, np.float32)
+        return scaled, np.einsum("ij,ij->i", scaled, scaled), rows.shape[1]
+
+    def _clear(self, marked: Array) -> None:
+        self.rows[marked] = 0
+
+    def tile_width(self, height: int) -> int:
+        return max(height, 2**18 // height)
+
+    def originals(self, span: slice) -> Any:
+        return self.points.rows[span]
+
+    def multiply(self, down: slice, others: Any, across: slice, out: Array) -> None:
+        matmul(self.rows[down], others.rows[across].T, out)
 
     def side(self, span: slice, heaps: Nearest) -> _Side:
-        points = self.points
-        own = points.rows[span], points.copies[span], points.first + span.start, self.halves[span]
-        return (*own, heaps.distances[span], heaps.numbers[span])
+        own = self.points.copies[span], self.points.first + span.start, self.halves[span]
+        return (self.originals(span), *own, heaps.distances[span], heaps.numbers[span])
 
 
-def _slack(rows: Array) -> float:
-    return float((rows.shape[1] + 16) * np.finfo(np.float32).eps)
+class _SparseScaled(_Scaled):
+    """Its origin stays at zero. An offset then costs time, but no accuracy."""
+
+    def _own_scaling(self, rows: Rows) -> Scaling:
+        return _to_unit_size(np.zeros(1), rows.data[:: 1 + rows.nnz // 64])
+
+    def _rounded(self, rows: Rows) -> tuple[Rows, Array, int]:
+        scaled = (rows * self.scaling.factor[0]).astype(np.float32)
+        return scaled, scaled.power(2).sum(axis=1), np.diff(rows.indptr).max(initial=0)
+
+    def _clear(self, marked: Array) -> None:
+        self.rows.data[np.repeat(marked, np.diff(self.rows.indptr))] = 0
+
+    @cached_property
+    def _compressed(self) -> tuple[Compressed, Compressed]:
+        return compressed(self.points.rows), compressed(self.rows)
+
+    @cached_property
+    def _by_columns(self) -> dict[tuple[int, int], Compressed]:
+        return {}
+
+    def tile_width(self, height: int) -> int:
+        return 2048  # the same for any queries, so that `_by_columns` serves them all
+
+    def originals(self, span: slice) -> Any:
+        return from_row(self._compressed[0], span.start)
+
+    def multiply(self, down: slice, others: Any, across: slice, out: Array) -> None:
+        if (key := (across.start, across.stop)) not in others._by_columns:
+            others._by_columns[key] = compressed(others.rows[across].tocsc())
+        sparse_products(from_row(self._compressed[1], down.start), others._by_columns[key], out)
+
+
+def _to_unit_size(origin: Array, offsets: Array) -> Scaling:
+    extent = float(np.abs(offsets).max(initial=0))
+    return Scaling(origin, np.full(len(origin), 1 / max(extent or 1, 1e-150)))
 
 
 def search_pairs(left: Points, right: Points, found: Nearest, theirs: Nearest) -> None:
@@ -193,17 +197,17 @@ def search_pairs(left: Points, right: Points, found: Nearest, theirs: Nearest) -
 
 def _search(ours: _Scaled, others: _Scaled, found: Nearest, theirs: Nearest | None) -> None:
     # The tile stays in cache, unless the products dominate.
-    height = min(512 if ours.rows.shape[1] < 128 else 1024, len(ours.rows))
-    width = height if ours is others else max(height, 2**18 // height)
-    buffer = np.empty(height * width, np.float32)
-    unit = float(others.scaling.factor[0]) ** 2 * (1 + _slack(ours.rows)) / 2
-    for down in spans(len(ours.rows), height):
-        for across in spans(len(others.rows), width):
+    height = min(512 if ours.rows.shape[1] < 128 else 1024, len(ours.points))
+    width = height if ours is others else others.tile_width(height)
+    buffer = np.empty(height * min(width, len(others.points)), np.float32)
+    unit = float(others.scaling.factor[0]) ** 2 * (1 + ours.slack) / 2
+    for down in spans(len(ours.points), height):
+        for across in spans(len(others.points), width):
             if ours is others and across.start < down.start:
                 continue
             shape = (down.stop - down.start, across.stop - across.start)
             products = buffer[: shape[0] * shape[1]].reshape(shape)
-            matmul(ours.rows[down], others.rows[across].T, products)
+            ours.multiply(down, others, across, products)
             sides = ours.side(down, found), others.side(across, theirs or found)
             _scan(products, *sides, unit, theirs is not None, ours is others and across == down)
 
@@ -216,7 +220,7 @@ def _offer_listed(left: Array, right: Array, first: int, listed: Array, heaps: A
             j = listed[i, place]
             if j >= 0:
                 distance = _distance(left, i, right, j)
-                _offer(distances, numbers, i, distances.shape[1], distance, first + j)
+                offer(distances, numbers, i, distances.shape[1], distance, first + j)
 
 
 @dataclass(frozen=True)
@@ -235,8 +239,8 @@ class SearchIndex:
         return _Scaled.of(self.points)
 
     def nearest(self, queries: Points, count: int) -> Nearest:
-        found = Nearest.empty(len(queries.rows), count)
-        unsure, listed = np.arange(len(queries.rows)), count + 2
+        found = Nearest.empty(len(queries), count)
+        unsure, listed = np.arange(len(queries)), count + 2
         if self.tree is not None and len(unsure) > 1000:  # near queries in a row share the cache
             unsure = KDTree(queries.rows, 64, compact_nodes=False, balanced_tree=False).indices
         # Ties at the edge of a tree's list may hide a lower row number, so the list is widened.
@@ -254,7 +258,7 @@ class SearchIndex:
 
     def _from_tree(self, queries: Points, part: Array, listed: int, found: Nearest) -> Array:
         points, asked = self.points, queries.take(part)
-        listed = min(listed, len(points.rows))
+        listed = min(listed, len(points))
         reach, positions = (
             a.reshape(len(part), listed) for a in self.tree.query(asked.rows, listed)
         )
@@ -264,4 +268,4 @@ class SearchIndex:
         _offer_listed(rows, self.tree.data, points.first, positions, (own.distances, own.numbers))
         found.distances[part], found.numbers[part] = own.distances, own.numbers
         clear = own.distances[:, 0] < reach[:, -1] ** 2 * (1 - 1e-12)
-        return np.asarray(clear | (listed == len(points.rows)))
+        return np.asarray(clear | (listed == len(points)))

@@ -110,9 +110,9 @@ class _Xarray(PlainGroup):
 
     def columns(self, name: str) -> list[str] | None:
         across = self.dataset[name].dims[1]
-        return (
-            list(map(str, self.dataset[across].values)) if across in self.dataset.coords else None
-        )
+        if across not in self.dataset.coords:
+            return None
+        return list(map(str, self.dataset[across].values))
 
     def index(self) -> da.Array | None:
         names = self.view_names()
@@ -154,10 +154,8 @@ class _AnnDataRows(Reader):
             self.chunk_rows = (element.chunks or [1])[0]
         else:
             self.shape, self.dtype = tuple(map(int, element.attrs["shape"])), element["data"].dtype
-            self.chunk_rows, self.entries_per_row = (
-                1,
-                element["data"].shape[0] / max(self.shape[0], 1),
-            )
+            self.chunk_rows = 1
+            self.entries_per_row = element["data"].shape[0] / max(self.shape[0], 1)
 
     def read(self, rows: slice) -> Rows:
         with _annotated(self.location) as (readers, root):

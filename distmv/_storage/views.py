@@ -149,9 +149,8 @@ class _OurGroup(PlainGroup):
     def __init__(self, location: Location, manifest: Manifest) -> None:
         self.location, self.manifest = location, manifest
         self.entries = {entry["name"]: entry for entry in manifest["content"]["views"]}
-        self._ids = (
-            StoredRows(location, manifest, "index") if "index" in manifest["members"] else None
-        )
+        has_ids = "index" in manifest["members"]
+        self._ids = StoredRows(location, manifest, "index") if has_ids else None
 
     def view_names(self) -> list[str]:
         return list(self.entries)
@@ -195,7 +194,19 @@ def open_views(
     *,
     storage_options: dict[str, Any] | None = None,
 ) -> list[da.Array]:
-    """The views of a Zarr group as lazy arrays: all, in stored order, or those in `names`."""
+    """Open the views of a Zarr group, whoever wrote it, or of an .h5ad file.
+
+    Parameters
+    ----------
+    path : a local path or an fsspec URL
+    names : str, list of str, or None for all the views in their stored order
+    storage_options : dict
+        Passed to fsspec.
+
+    Returns
+    -------
+    list of Dask arrays of shape (n_rows, n_columns)
+    """
     group, location = _open(path, storage_options)
     if names is None and not (names := group.view_names()):
         raise ValueError(f"{location} holds no two-dimensional array.")

@@ -90,13 +90,12 @@ def _estimator(arguments: Namespace) -> Any:
     return attrgetter(MODELS[arguments.kind])(distmv)().set_params(**dict(arguments.set))
 
 
-def _check_output(path: str, kind: str, arguments: Namespace, options: dict[str, Any]) -> None:
+def _check_output(arguments: Namespace, options: dict[str, Any]) -> None:
     """Fail before hours of work, not after them."""
-    if arguments.checkpoint and Path(arguments.checkpoint).resolve().is_relative_to(
-        Path(path).resolve()
-    ):
+    path, checkpoint = arguments.model, arguments.checkpoint
+    if checkpoint and Path(checkpoint).resolve().is_relative_to(Path(path).resolve()):
         raise ValueError("The checkpoint needs a path of its own, outside the model's.")
-    require_writable(Location.of(path, options), kind, overwrite=arguments.overwrite)
+    require_writable(Location.of(path, options), "model", overwrite=arguments.overwrite)
 
 
 def _save(model: Any, names: list[str], arguments: Namespace, options: dict[str, Any]) -> Result:
@@ -115,7 +114,7 @@ def _fit(arguments: Namespace, options: dict[str, Any]) -> Result:
         return {"solver": plan.solver, "passes": plan.passes, **sizes}
     if arguments.checkpoint and labels is None:
         raise ValueError("--checkpoint is for NCA and for searches. This model is not iterative.")
-    _check_output(arguments.model, "model", arguments, options)
+    _check_output(arguments, options)
     model.fit(data, labels, **({"checkpoint": arguments.checkpoint} if labels is not None else {}))
     return _save(model, names, arguments, options)
 
@@ -130,7 +129,7 @@ def _search(arguments: Namespace, options: dict[str, Any]) -> Result:
     groups = None
     if arguments.groups is not None:
         groups = distmv.open_labels(arguments.store, arguments.groups, storage_options=options)
-    _check_output(arguments.model, "model", arguments, options)
+    _check_output(arguments, options)
     results = search.fit(data, labels, groups=groups, checkpoint=arguments.checkpoint).cv_results_
     scores = zip(results["params"], results["mean_test_score"].tolist(), strict=True)
     return {
@@ -146,10 +145,8 @@ def _transform(arguments: Namespace, options: dict[str, Any]) -> Result:
     if Location.of(arguments.scores, options) == Location.of(arguments.store, options):
         raise ValueError("The scores would replace the data. Give them a path of their own.")
     names, data = _data(arguments, options, model)
-    scores, stored = (
-        model.transform(data),
-        distmv.describe(arguments.store, storage_options=options),
-    )
+    scores = model.transform(data)
+    stored = distmv.describe(arguments.store, storage_options=options)
     distmv.write_views(
         arguments.scores,
         dict(zip(names, scores if isinstance(scores, list) else [scores], strict=True)),

@@ -19,7 +19,7 @@ from distmv._blocks.graph import Graph
 from distmv._blocks.progress import with_progress
 from distmv._blocks.runner import map_in_process
 from distmv._methods.fold_moments import FoldMoments
-from distmv._numerics.arrays import Rows, spans
+from distmv._numerics.arrays import spans
 from distmv._numerics.notices import collected_warnings
 from distmv.model_selection._folds import NCA, Data, Fold
 from distmv.neighbors import NCAClassifier
@@ -86,25 +86,18 @@ def evaluate(
         graph = Graph()
         (blocks,) = graph.blocks(data.sources, [slice(0, data.n_rows)])
         hollow = data.with_sources([None] * len(data.sources))
-        whole, nodes = (
-            graph.task(_filled, graph.value(hollow), blocks),
-            list(map(graph.value, folds)),
-        )
+        whole = graph.task(Data.with_sources, graph.value(hollow), blocks)
+        nodes = [graph.value(fold) for fold in folds]
         tasks = [graph.task(_on_fold, whole, nodes[own[1]], then=own) for own in small[batch]]
         yield [outcome for part in graph.compute(graph.task(list, tasks)) for outcome in part]
-
-
-def _filled(hollow: Data, blocks: list[Rows]) -> Data:
-    return hollow.with_sources(blocks)
 
 
 def _families(job: Job) -> list[Job]:
     families: dict[Any, dict[int, Any]] = {}
     for number, model in job.models.items():
         shares = isinstance(model, MultiViewEstimator)
-        families.setdefault(tokenize(model._problem_params()) if shares else number, {})[number] = (
-            model
-        )
+        key = tokenize(model._problem_params()) if shares else number
+        families.setdefault(key, {})[number] = model
     return [replace(job, models=models) for models in families.values()]
 
 
@@ -112,7 +105,7 @@ def _plan(family: Job, data: Data, fold: Fold) -> Any:
     """The plan of a fit on the fold. None if there can be no fit, which trying it will report."""
     try:
         model = for_fold(family.first, fold)
-        return model._plan(data.cut(fold.train, fold.train, model).views)
+        return model._plan(data.shaped_like_cut(len(fold.train), model))
     except ValueError:
         return None
 
@@ -163,15 +156,16 @@ def _attempt(family: Job, fold: int, number: int, work: Callable[[Any, Outcome],
 
 def _on_fold(data: Data, fold: Fold, family: Job, number: int) -> list[Outcome]:
     train, test = (data.cut(rows, fold.train, family.first) for rows in (fold.train, fold.test))
-    problems: list[Any] = []
+    problem = None  # built by the first candidate that gets so far
 
     def fit_and_score(candidate: Any, outcome: Outcome) -> None:
+        nonlocal problem
         model = for_fold(candidate, fold)
         if isinstance(model, MultiViewEstimator):
-            if not problems:
-                problems.append(model._problem(train.views, model.plan(train.views)))
-                problems[0].tolerance = _SCORING_TOLERANCE
-            model._fit(train.views, problems[0])
+            if problem is None:
+                problem = model._problem(train.views, model.plan(train.views))
+                problem.tolerance = _SCORING_TOLERANCE
+            model._fit(train.views, problem)
         else:
             model.fit(*train.arguments())
         start = time.perf_counter()
@@ -184,21 +178,22 @@ def _on_fold(data: Data, fold: Fold, family: Job, number: int) -> list[Outcome]:
 
 
 def _from_one_pass(family: Job, data: Data, folds: Sequence[Fold]) -> list[Outcome]:
-    shared: list[FoldMoments] = []
+    moments: FoldMoments | None = None
 
     def one_pass(model: Any, outcome: Outcome) -> None:
+        nonlocal moments
         solver = _plan(family, data, folds[0]).solver
         settings = replace(model._settings(data.views), solver=solver)
-        shared.append(FoldMoments(data.views, settings, [fold.test for fold in folds]))
+        moments = FoldMoments(data.views, settings, [fold.test for fold in folds])
 
     first = _attempt(family, 0, min(family.models), one_pass)
-    if not shared:
+    if moments is None:
         return [
             replace(first, candidate=c, fold=f) for c in family.models for f in range(len(folds))
         ]
 
     def on_fold(fold: int) -> list[Outcome]:
-        problem, held_out_score = shared[0].split(fold)
+        problem, held_out_score = moments.split(fold)
 
         def solve_and_score(model: Any, outcome: Outcome) -> None:
             solution = model._solver(data.views)(problem)
@@ -208,7 +203,7 @@ def _from_one_pass(family: Job, data: Data, folds: Sequence[Fold]) -> list[Outco
 
         return list(map(partial(_attempt, family, fold, work=solve_and_score), family.models))
 
-    by_fold = map_in_process(on_fold, range(len(folds)), work=shared[0].solve_work)
+    by_fold = map_in_process(on_fold, range(len(folds)), work=moments.solve_work)
     outcomes = [outcome for part in by_fold for outcome in part]
     for outcome in outcomes:
         outcome.fit_time += first.fit_time / len(outcomes)

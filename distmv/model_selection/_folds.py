@@ -15,12 +15,13 @@ from sklearn.model_selection import (
 )
 
 from distmv._blocks.runner import map_rows, take_rows
-from distmv._blocks.sources import Source, as_dask, is_lazy
+from distmv._blocks.sources import Source, as_array
 from distmv._data.labels import as_labels
 from distmv._data.views import View, as_view, as_views, is_instance
 from distmv._numerics.arrays import Array, Rows, dense
 from distmv.neighbors import NeighborhoodComponentsAnalysis
 from distmv.nonparametric._base import MultiViewEstimator
+from distmv.nonparametric._kernel_model import KernelModel
 
 NCA = NeighborhoodComponentsAnalysis
 
@@ -77,9 +78,17 @@ class Data:
         frame = None if self.frame is None else self.frame.iloc[rows]
         return replace(self.with_sources(sources), frame=frame)
 
+    def shaped_like_cut(self, n_rows: int, estimator: Any) -> list[View]:
+        """Views of the shape that `cut` gives so many training rows, with nothing gathered."""
+        grams = gram_views(estimator, len(self.views))
+        return [
+            View(view.name, as_array(view.source)[:n_rows, : n_rows if is_gram else None])
+            for view, is_gram in zip(self.views, grams, strict=False)
+        ]
+
     def arguments(self) -> tuple[Any, ...]:
         """X, and y if there is one, as a user would pass them."""
-        arrays = [as_dask(own) if is_lazy(own) else own for own in self.sources]
+        arrays = [as_array(own) for own in self.sources]
         views, labels = arrays[: len(self.views)], arrays[len(self.views) :]
         if self.multi_view:
             return (views, *labels)
@@ -93,9 +102,7 @@ def _innermost(estimator: Any) -> Any:
 
 def gram_views(estimator: Any, n_views: int) -> list[bool]:
     estimator = _innermost(estimator)
-    kernel = (
-        getattr(estimator, "kernel", None) if isinstance(estimator, MultiViewEstimator) else None
-    )
+    kernel = estimator.kernel if isinstance(estimator, KernelModel) else None
     kernels = kernel if isinstance(kernel, list | tuple) else [kernel] * n_views
     return [isinstance(own, str) and own == "precomputed" for own in kernels][:n_views]
 
@@ -105,7 +112,7 @@ def _columns(numbers: Array, blocks: list[Rows], rows: slice) -> Array:
 
 
 def in_memory(vector: View) -> Array:
-    return np.asarray(as_dask(vector.source) if is_lazy(vector.source) else vector.source)
+    return np.asarray(as_array(vector.source))
 
 
 def make_folds(cv: Any, estimator: Any, data: Data, groups: Any, seed: int) -> list[Fold]:

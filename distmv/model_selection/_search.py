@@ -54,8 +54,14 @@ class _Search(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     ) -> Self:
         """Score every candidate on every fold, then refit the best on all the rows.
 
-        `X` is a list of views for a multi-view model. With `checkpoint`, finished work is kept at
-        that path, and the same call goes on from there.
+        Parameters
+        ----------
+        X : array of shape (n_rows, n_columns), or a list of those for a multi-view model
+        y : array of shape (n_rows,), or None for a multi-view model
+        groups : array of shape (n_rows,), or None
+            Rows of one group stay in one fold.
+        checkpoint : path or None
+            Finished work is kept there, and the same call goes on from it.
         """
         seed, scorers = seed_of(self.random_state), scorers_for(self.scoring, self.estimator)
         metric = self._ranking_metric(scorers)
@@ -183,11 +189,8 @@ class RandomizedSearchCV(_Search):
         verbose: int = 0,
         random_state: Any = 0,
     ) -> None:
-        self.estimator, self.param_distributions, self.n_iter = (
-            estimator,
-            param_distributions,
-            n_iter,
-        )
+        self.estimator, self.n_iter = estimator, n_iter
+        self.param_distributions = param_distributions
         self.scoring, self.cv, self.refit, self.error_score = scoring, cv, refit, error_score
         self.return_train_score, self.n_jobs = return_train_score, n_jobs
         self.verbose, self.random_state = verbose, random_state

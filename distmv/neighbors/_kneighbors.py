@@ -11,10 +11,10 @@ from distmv._methods.neighbor_search import (
     neighbor_tasks,
     point_set,
     require_enough_rows,
-    search_work,
+    work_among,
 )
 from distmv._numerics.arrays import Array
-from distmv._numerics.nearest import Nearest
+from distmv._numerics.heaps import Nearest
 from distmv._parameters import integer
 
 
@@ -38,9 +38,9 @@ def kneighbors(X: Any, n_neighbors: int, *, queries: Any = None) -> tuple[Any, A
     asking = view if queries is None else as_view(queries, "queries")
     require_columns(asking, view.width, view.columns, "X")
     require_enough_rows(count, view.n_rows - (queries is None))
-    work = asking.n_rows * search_work(view.n_rows, view.width, count)
+    work = asking.n_rows * work_among(view.source, count)
     graph = graph_for([view.source, asking.source], work)
-    others = None if queries is None else point_set(graph, asking, outside=True)
+    others = None if queries is None else point_set(graph, asking, among=view.source)
     plan, nearest = neighbor_tasks(graph, point_set(graph, view), count, others)
     parts = [graph.task(_packed, found) for found in nearest]
     both = collect(graph, parts, plan, (2 * count,), np.float64, lazy=is_lazy(asking.source))

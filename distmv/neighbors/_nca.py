@@ -117,9 +117,16 @@ class NeighborhoodComponentsAnalysis(
         return tags
 
     def fit(self, X: Any, y: Any, *, checkpoint: str | os.PathLike[str] | None = None) -> Self:
-        """Fit to rows `X`, of shape (n_rows, n_columns), and class labels `y`.
+        """Learn the map.
 
-        With `checkpoint`, each iteration is kept at that path, and the same call goes on from it.
+        Parameters
+        ----------
+        X : array of shape (n_rows, n_columns)
+            A NumPy, Dask, Zarr or xarray array, a frame or a sparse matrix.
+        y : array of shape (n_rows,)
+            Class labels: whole numbers or text.
+        checkpoint : path or None
+            Each iteration is kept there, and the same call goes on from the last one.
         """
         view = as_view(X, "X")
         labels = as_labels(y, view)
@@ -216,7 +223,17 @@ class NeighborhoodComponentsAnalysis(
         return LinearProjection(scaling, self.components_.T, np.zeros(len(self.components_)))
 
     def transform(self, X: Any) -> Any:
-        """`X @ components_.T`: NumPy for in-memory input, and lazy for Dask or Zarr input."""
+        """Apply the map, as `X @ components_.T`.
+
+        Parameters
+        ----------
+        X : array of shape (n_rows, n_columns)
+
+        Returns
+        -------
+        array of shape (n_rows, n_components)
+            NumPy for in-memory input; a lazy Dask array for Dask or Zarr input.
+        """
         view = self._new_view(X)
         embedded = self._projection(np.zeros(view.width)).apply(view)
         if is_lazy(embedded) and self._gives_frames:  # scikit-learn's frames are never lazy

@@ -1,4 +1,4 @@
-"""What every multi-view estimator does once it is fitted."""
+"""What every multi-view estimator shares: the steps of a fit, and all that follows it."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -27,7 +27,14 @@ class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
     projections_: list[Projection]
 
     def fit(self, views: Sequence[Any], y: None = None) -> Self:
-        """Fit to a list of two or more views, each of shape (n_rows, n_columns of its own)."""
+        """Fit the model.
+
+        Parameters
+        ----------
+        views : list of two or more arrays, each of shape (n_rows, n_columns of its own)
+            NumPy, Dask, Zarr or xarray arrays, frames or sparse matrices, paired row by row.
+        y : ignored
+        """
         self._fit(views)
         return self
 
@@ -132,6 +139,7 @@ class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
         return [None if view is None else projection.apply(view) for view, projection in pairs]
 
     def fit_transform(self, views: Sequence[Any], y: None = None) -> list[Any]:
+        """`fit`, then `transform` of the same views."""
         return self.fit(views).transform(views)
 
     def score(self, views: Sequence[Any], y: None = None) -> float:
@@ -144,28 +152,40 @@ class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
     def predict(self, views: Sequence[Any]) -> list[Any]:
         """Every view in its own units, by least squares from the mean scores of those given.
 
-        `views` is as for `transform`. The results are lazy if any view is.
+        Parameters
+        ----------
+        views : list of arrays of shape (n_rows, n_columns), or None for an absent view
+
+        Returns
+        -------
+        list of arrays of shape (n_rows, n_columns), one for every view, lazy if any view is
         """
         regression, checked = self._regression(), self._new_views(views)
         scores = {i: own for i, own in enumerate(self._scores(checked)) if own is not None}
-        mean, given = (
-            as_view(sum(scores.values()) / len(scores), "scores"),
-            [*filter(None, checked)],
-        )
+        mean = as_view(sum(scores.values()) / len(scores), "scores")
+        given = [view for view in checked if view is not None]
         return [
             self._as_output(regression.onto(view, list(scores)).apply(mean), given, names)
             for view, names in enumerate(self.column_names_)
         ]
 
     def inverse_transform(self, scores: Sequence[Any]) -> list[Any]:
-        """Each view in its own units, by least squares from its own scores. None gives None."""
+        """Each view in its own units, by least squares from its own scores.
+
+        Parameters
+        ----------
+        scores : list of arrays of shape (n_rows, latent_dimensions), or None for an absent view
+
+        Returns
+        -------
+        list of arrays of shape (n_rows, n_columns), or None for an absent view
+        """
         regression, given = self._regression(), self._given_views(scores)
         for own in filter(None, given):
             require_columns(own, len(self.correlations_), None, "a score array")
         return [
-            own
-            and self._as_output(regression.onto(i, [i]).apply(own), [own], self.column_names_[i])
-            for i, own in enumerate(given)
+            own and self._as_output(regression.onto(view, [view]).apply(own), [own], names)
+            for view, (own, names) in enumerate(zip(given, self.column_names_, strict=True))
         ]
 
     def _regression(self) -> Regression:

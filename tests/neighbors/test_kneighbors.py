@@ -55,6 +55,34 @@ def test_sparse_rows_on_a_cluster(cluster, small_blocks):
     assert_plain_search(kneighbors(da.from_array(X, (70, -1)).map_blocks(sp.csr_array), 4), X, 4)
 
 
+def scattered(n_rows, seed):
+    """2% filled, with empty rows, copies and ties."""
+    rng = np.random.default_rng(seed)
+    X = rng.integers(1, 4, (n_rows, 300)) * (rng.random((n_rows, 300)) < 0.02)
+    X[::50], X[1::40] = 0, X[3]
+    return X
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda X: X.astype(np.uint8),
+        lambda X: X * 2.0**-100,
+        lambda X: X + 2.0**27 * (np.arange(300) == 4),
+        lambda X: X * np.where(np.arange(len(X)) == 7, 2.0**80, 1)[:, None],
+    ],
+    ids=["counts", "tiny", "offset", "outlier"],
+)
+def test_sparse_rows_are_never_made_dense(change, monkeypatch):
+    X, queries = change(scattered(2300, 0)), change(scattered(60, 1))
+    rows, asked = sp.csr_array(X), sp.csr_array(queries)
+    assert_plain_search(kneighbors(X, 5, queries=asked), X, 5, queries)
+    monkeypatch.setattr(sp.csr_array, "toarray", None)
+    assert_plain_search(kneighbors(rows, 5), X, 5)
+    assert_plain_search(kneighbors(rows, 5, queries=asked), X, 5, queries)
+    assert_plain_search(kneighbors(rows, 5, queries=queries), X, 5, queries)
+
+
 def test_bad_input():
     X = INPUTS["offset"].copy()
     with pytest.raises(ValueError, match="n_neighbors=300, but there are only 299"):

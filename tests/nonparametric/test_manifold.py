@@ -1,6 +1,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from scipy.stats import spearmanr
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression
@@ -129,3 +130,21 @@ def test_rough_eigenvectors_do_not_spoil_new_rows(n_rows, affinity):
     model, new = ManifoldCCA(2, affinity=affinity).fit(curved_views(n_rows)), curved_views(300, 1)
     assert model.score(new) > 0.9
     np.testing.assert_allclose(np.std(model.transform(new), axis=1), 1, atol=0.3)
+
+
+@pytest.mark.parametrize("method", ["laplacian", "lle", "ltsa"])
+@pytest.mark.parametrize("scale", [False, True])
+def test_very_sparse_views_give_the_dense_result(method, scale, small_blocks):
+    # Each row lights the few columns near its place along a line.
+    rng = np.random.default_rng(0)
+    places = rng.uniform(0, 200, (900, 1))
+    views = [np.maximum(width - np.abs(places - np.arange(200)), 0) for width in (4, 5)]
+    views = [view * rng.uniform(0.9, 1.1, view.shape) for view in views]
+    model = ManifoldCCA(method=method, n_neighbors=25, scale=scale, manifold_dimension=1)
+    dense, sparse = (
+        model.fit([wrap(view[:800]) for view in views]).transform(
+            [wrap(view[750:]) for view in views]
+        )
+        for wrap in (np.asarray, sp.csr_array)
+    )
+    np.testing.assert_allclose(sparse, dense, atol=1e-4)
