@@ -4,12 +4,32 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import everywhere, kcca, kernel_family, manifold, nca, operations, tuning
+from benchmarks import (
+    everywhere,
+    interfaces,
+    kcca,
+    kernel_family,
+    manifold,
+    nca,
+    operations,
+    small_calls,
+    tuning,
+)
 from benchmarks.data import Inputs
 from benchmarks.harness import BENCHMARKS
 
 # Importing a suite registers its benchmarks.
-SUITES = (kcca, nca, kernel_family, manifold, tuning, operations, everywhere)
+SUITES = (
+    kcca,
+    nca,
+    kernel_family,
+    manifold,
+    tuning,
+    operations,
+    small_calls,
+    interfaces,
+    everywhere,
+)
 
 
 def main() -> None:

@@ -3,91 +3,14 @@
 import os
 import subprocess
 import sys
-import time
 import warnings
 from functools import partial
 
 import numpy as np
 
 from benchmarks.data import Inputs
-from benchmarks.harness import Result, benchmark, measure, measure_on, run, small_cluster
+from benchmarks.harness import Result, benchmark, measure, measure_on, run, seconds, small_cluster
 from benchmarks.kcca import stored_signal
-from benchmarks.peers import zoo
-
-
-def seconds(work, budget: float = 0.5) -> float:
-    """The best of as many runs as fit in the budget."""
-    times: list[float] = []
-    while sum(times) < budget and len(times) < 20:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def multi_view_calls(model, views: list) -> dict:
-    return {
-        "fit": partial(model.fit, views),
-        "transform": partial(model.transform, views),
-        "one row": partial(model.transform, [view[:1] for view in views]),
-        "score": partial(model.score, views),
-    }
-
-
-def nca_calls(model, X, y) -> dict:
-    return {
-        "fit": partial(model.fit, X, y),
-        "transform": partial(model.transform, X),
-        "one row": partial(model.transform, X[:1]),
-    }
-
-
-def beside_peers(inputs: Inputs) -> Result:
-    from sklearn import neighbors
-
-    import distmv
-
-    def views(n_rows: int, width: int, n_views: int = 2) -> list:
-        lazy = distmv.datasets.make_shared_signal(n_rows, width, n_views=n_views)[0]
-        return [view.compute().astype(float) for view in lazy]
-
-    small, rbf = views(200, 10), {"kernel": "rbf", "gamma": 0.1}
-    cases = {}
-    for label, name, data, settings in (
-        ("KCCA, 200 rows", "KCCA", small, rbf),
-        ("linear KCCA, 200 rows", "KCCA", small, {}),
-        ("KCCA, 40 rows", "KCCA", views(40, 10), rbf),
-        ("KCCA, 500 × 50,000", "KCCA", views(500, inputs.size(50_000)), rbf | {"gamma": 2e-5}),
-        ("linear KCCA, 500 × 50,000", "KCCA", views(500, inputs.size(50_000)), {}),
-        ("KGCCA, 200 rows, 8 views", "KGCCA", views(200, 10, 8), rbf),
-        ("KTCCA, 100 rows", "KTCCA", views(100, 10, 3), rbf),
-        ("ManifoldCCA, 200 rows", "ManifoldCCA", small, {}),
-        ("LLE, 200 rows", "ManifoldCCA", small, {"method": "lle"}),
-    ):
-        homes = distmv.nonparametric, zoo().nonparametric
-        cases[label] = [multi_view_calls(getattr(h, name)(2, **settings), data) for h in homes]
-    for label, n_rows, width, n_classes in (
-        ("NCA, 200 rows", 200, 10, 3),
-        ("NCA, 300 × 5,000", 300, inputs.size(5000), 3),
-        ("NCA, 1,000 classes", inputs.size(2000), 10, 1000),
-    ):
-        X, y = (
-            a.compute()
-            for a in distmv.datasets.make_hidden_classes(n_rows, width, n_classes=n_classes)
-        )
-        models = (home.NeighborhoodComponentsAnalysis(2) for home in (distmv.neighbors, neighbors))
-        cases[label] = [nca_calls(model, X.astype(float), y) for model in models]
-    for label, (ours, peer) in cases.items():
-        with warnings.catch_warnings(action="ignore"):
-            ratios = [f"{call} {seconds(peer[call]) / seconds(ours[call]):.1f}×" for call in ours]
-        print(f"{label:<28}{', '.join(ratios)}", flush=True)
-    return Result(0, 0)
-
-
-@benchmark
-def small_calls(inputs: Inputs) -> None:
-    """how many times faster than the peer each in-memory call is"""
-    run("", beside_peers, inputs)
 
 
 def every_method(inputs: Inputs) -> Result:

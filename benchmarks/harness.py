@@ -58,6 +58,16 @@ def measure(work: Callable[[], Any], warm_up: Callable[[], Any] | None = None) -
     return Result(min(times), growth, output)
 
 
+def seconds(work, budget: float = 0.5) -> float:
+    """The best of as many runs as fit in the budget, and of two at least unless they are long."""
+    times: list[float] = []
+    while sum(times) < (budget if len(times) > 1 else 3) and len(times) < 20:
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
 @contextmanager
 def small_cluster(n_workers: int = 2) -> Iterator[Any]:
     """Single-threaded workers of 1 GB each."""

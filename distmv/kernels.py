@@ -1,28 +1,23 @@
 """Kernel matrices of any size."""
 
-import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import dask.array as da
-import numpy as np
 
 from distmv._blocks import sources
 from distmv._blocks.graph import Graph
 from distmv._data.survey import distinct_rows
-from distmv._data.views import View, as_view, require_columns, require_finite
+from distmv._data.views import as_view, require_columns
 from distmv._methods import geodesics
+from distmv._methods.kernel_matrix import kernel_matrix
 from distmv._methods.neighbor_search import neighbor_tasks, point_set, require_enough_rows
-from distmv._numerics.arrays import Array, Rows, float_type, spans
-from distmv._numerics.columns import Scaling, robust_origin
-from distmv._numerics.kernels import DECAYING_KERNELS, GAMMA_KERNELS, KERNEL_NAMES, Kernel
+from distmv._numerics.arrays import spans
+from distmv._numerics.columns import Scaling
+from distmv._numerics.kernels import GAMMA_KERNELS, KERNEL_NAMES, Kernel
 from distmv._parameters import choice, integer, number, positive, unless
 
 __all__ = ["geodesic_kernel", "pairwise_kernels"]
-
-# Up to this size half of a symmetric matrix is mirrored, for which a quarter may wait in memory.
-_MIRRORED_BYTES = 2 * 2**30
 
 
 def pairwise_kernels(
@@ -47,23 +42,7 @@ def pairwise_kernels(
         return sources.as_dask(left.source)
     right = left if Y is None else as_view(Y, "Y")
     require_columns(right, left.width, left.columns, "X")
-    dtype = np.result_type(*[float_type(view.source.dtype) for view in (left, right)])
-    graph = Graph()
-    kernel = graph.value(_kernel(metric, params, left.width))
-    rows = _tile_edges(graph, left)
-    columns = rows if Y is None else _tile_edges(graph, right)
-    parts = [
-        [graph.task(_tile, kernel, x, y, then=(dtype, x is y)) for y in columns[1]] for x in rows[1]
-    ]
-    if Y is None and not callable(metric) and left.n_rows**2 * dtype.itemsize <= _MIRRORED_BYTES:
-        parts = [
-            [
-                graph.task(_placed, parts[min(i, j)][max(i, j)], then=(i > j,))
-                for j in range(len(row))
-            ]
-            for i, row in enumerate(parts)
-        ]
-    return graph.array(parts, (rows[0], columns[0]), dtype)
+    return kernel_matrix(_kernel(metric, params, left.width), left, right)
 
 
 def geodesic_kernel(X: Any, n_neighbors: int = 10, *, queries: Any = None) -> da.Array:
@@ -122,41 +101,3 @@ def _kernel(metric: Any, params: dict[str, Any], width: int) -> Kernel:
         positive("degree", params.get("degree", 3)),
         number("coef0", params.get("coef0", 1)),
     )
-
-
-def _tile_edges(graph: Graph, view: View) -> tuple[tuple[int, ...], list[Any]]:
-    fitting = sources.BLOCK_BYTES / sources.row_bytes(view.source)
-    side = max(int(min(math.sqrt(sources.BLOCK_BYTES / 8), fitting)), 1)
-    plan = list(spans(view.n_rows, side)) or [slice(0, 0)]
-    blocks = zip(graph.blocks([view.source], plan), plan, strict=True)
-    return sources.heights(plan), [graph.task(_finite, b, then=(view.name, r)) for b, r in blocks]
-
-
-def _finite(blocks: list[Rows], name: str, rows: slice) -> Rows:
-    require_finite(blocks[0], name, rows.start)
-    return blocks[0]
-
-
-def _placed(tile: Array, mirrored: bool) -> Array:
-    if not mirrored:
-        return tile
-    out = np.empty(tile.shape[::-1], tile.dtype)
-    for strip in spans(len(tile), 16):  # few enough rows to share the cache at any stride
-        out[:, strip] = tile[strip].T
-    return out
-
-
-def _tile(kernel: Kernel, left: Rows, right: Rows, dtype: Any, on_diagonal: bool) -> Array:
-    if 0 in (shape := (left.shape[0], right.shape[0])):
-        return np.empty(shape, dtype)
-    if kernel.name == "callable":  # it is called as k(rows, reference)
-        return kernel.against(right, dtype)(left).T
-    if kernel.name in ("rbf", "laplacian"):
-        kernel = replace(kernel, scaling=Scaling(robust_origin(left), kernel.scaling.factor))
-    against = kernel.against(left, dtype)
-    if not against.is_accurate:
-        against = kernel.against(left, np.float64)
-    values = against(right).astype(dtype, copy=False)
-    if on_diagonal and kernel.name in DECAYING_KERNELS:
-        np.fill_diagonal(values, 1)
-    return values

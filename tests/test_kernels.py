@@ -1,7 +1,9 @@
+import dask
 import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.spatial.distance import cdist
 from sklearn import metrics
 from sklearn.manifold import Isomap
 
@@ -15,9 +17,37 @@ X, Y = np.random.default_rng(0).random((50, 4)), np.random.default_rng(1).random
 def test_equals_scikit_learn(small_blocks, metric, wrap):
     whole = metrics.pairwise_kernels(X, metric=metric)
     np.testing.assert_allclose(pairwise_kernels(wrap(X), metric=metric), whole, atol=1e-12)
+    tiled = dask.compute(pairwise_kernels(wrap(X), metric=metric))[0]
+    np.testing.assert_allclose(tiled, whole, atol=1e-12)
     found = pairwise_kernels(wrap(X), Y, metric)
     assert found.numblocks == (3, 2)
     np.testing.assert_allclose(found, metrics.pairwise_kernels(X, Y, metric), atol=1e-12)
+
+
+@pytest.mark.parametrize("metric", ["linear", "rbf", "poly", "cosine"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(("n_rows", "width"), [(1700, 5), (300, 4500), (1700, -300)])
+def test_long_wide_and_sparse_rows_in_memory(metric, dtype, n_rows, width):
+    rows = np.random.default_rng(0).random((n_rows, abs(width))).astype(dtype)
+    rows = rows if width > 0 else sp.csr_array(rows * (rows > 0.97))
+    for others in (None, rows[::2]):
+        found = pairwise_kernels(rows, others, metric).compute()
+        expected = metrics.pairwise_kernels(rows.astype(float), others, metric)
+        assert found.dtype == dtype
+        np.testing.assert_allclose(found, expected, rtol=300 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("offset", [30, 1e8])
+def test_wide_rows_with_an_offset(offset):
+    rows = np.random.default_rng(0).random((60, 4500)) + offset
+    expected = np.exp(-cdist(rows, rows[:9], "sqeuclidean") / 4500)
+    np.testing.assert_allclose(pairwise_kernels(rows, rows[:9], "rbf"), expected, rtol=1e-12)
+
+
+def test_a_matrix_assigned_into_keeps_the_change():
+    found = pairwise_kernels(X)
+    found[0, 1] = -7
+    assert found.compute()[0, 1] == -7
 
 
 @pytest.mark.parametrize("gamma", [1, 3000])

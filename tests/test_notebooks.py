@@ -40,11 +40,14 @@ def test_bars_appear_in_a_terminal_only(
     with dask.config.set({"distmv.progress": setting}):
         found = KCCA().fit(lazy(VIEWS)).correlations_
     assert found > 0.9
-    assert ("distmv: survey block" in capsys.readouterr().err) == shown
+    assert ("distmv: checking the data" in capsys.readouterr().err) == shown
 
 
 @pytest.mark.parametrize("bars", [True, False])
-def test_an_interrupted_fit_cancels_its_tasks(cluster, small_blocks, bars):
+def test_an_interrupted_fit_cancels_its_tasks(cluster, small_blocks, bars, request):
+    # A job that a shell starts in the background ignores interrupts.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     slow = da.ones((6000, 3), chunks=(30, 3)).map_blocks(
         lambda x: time.sleep(0.3) or x, meta=VIEWS[0]
     )

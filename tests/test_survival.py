@@ -66,7 +66,7 @@ def test_a_worker_dies_in_the_second_pass(name, fresh_cluster, small_blocks, tmp
 def test_nca_loses_the_worker_with_its_rows_and_gains_another(solver, fresh_cluster):
     def upheaval(transformation, step):
         if step == 2:
-            holder = next(iter(fresh_cluster.who_has().values()))[0]
+            holder = max(fresh_cluster.who_has().values(), key=len)[0]
             os.kill(fresh_cluster.run(os.getpid)[holder], signal.SIGKILL)
             fresh_cluster.cluster.scale(3)
 

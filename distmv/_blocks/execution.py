@@ -1,6 +1,5 @@
 """Runs a finished graph on threads or on a cluster, with progress and clean interruption."""
 
-from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -32,15 +31,14 @@ def active_client() -> Any:
     return owner if type(owner).__module__.startswith("distributed") else None
 
 
-def compute(nodes: Nodes, key: Any, steps: list[Any], *, in_process: bool) -> Any:
+def compute(nodes: Nodes, key: Any, steps: list[Any], label: str, *, in_process: bool) -> Any:
     """The value of `key`. `steps` are the keys of the tasks by which progress is measured."""
     client = None if in_process else active_client()
     if inside_task.get() or len(steps) < 2:
         return _compute(nodes, key, client, in_process)
-    label = Counter(step[0].split("-")[0] for step in steps).most_common(1)[0][0]
     if client is not None:
         steps = steps[:: 1 + len(steps) // _MOST_MARKERS]
-    with progress_bar(f"distmv: {label.replace('_', ' ')}", len(steps)) as advance:
+    with progress_bar(label, len(steps)) as advance:
         if advance is None:
             return _compute(nodes, key, client, in_process)
         if client is not None:

@@ -1,6 +1,7 @@
 """A task graph under construction, and the choice of where it runs."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
@@ -50,6 +51,7 @@ class Graph:
         self.in_process = in_process
         self.nodes: dict[Any, Any] = {}
         self._steps: list[Any] = []
+        self._stages: Counter[str] = Counter()
         self._suffix = fresh_name("")
         self._numbers = itertools.count()
 
@@ -67,6 +69,8 @@ class Graph:
         key = self._key(getattr(function, "__name__", "task"))
         self.nodes[key] = Task(key, _Call(function, *then), *map(_as_input, inputs))
         self._steps.append(key)
+        if label := getattr(function, "stage", None):
+            self._stages[label] += 1
         return TaskRef(key)
 
     def _minor(self, function: Callable[..., Any], *inputs: Any, then: Any = ()) -> Any:
@@ -93,7 +97,7 @@ class Graph:
             elif isinstance(source, Reader):
                 columns.append([Task(None, source.read, rows) for rows in plan])
             else:
-                columns.append([DataNode(None, source[rows]) for rows in plan])
+                columns.append([DataNode(None, _slice(source, rows)) for rows in plan])
         return [list(block) for block in zip(*columns, strict=True)]
 
     def _cut(self, array: da.Array, plan: Sequence[slice]) -> list[Any]:
@@ -122,7 +126,10 @@ class Graph:
         return totals[0] if len(totals) == 1 else self.merged(merge, totals)
 
     def compute(self, result: Any) -> Any:
-        return execution.compute(self.nodes, result.key, self._steps, in_process=self.in_process)
+        label = max(self._stages, key=self._stages.__getitem__, default="working")
+        return execution.compute(
+            self.nodes, result.key, self._steps, label, in_process=self.in_process
+        )
 
     def persist(self, parts: list[Any]) -> list[Any]:
         """Compute `parts` and keep them where they ran, for `held` to bring into later graphs."""
@@ -134,7 +141,13 @@ class Graph:
         return part if isinstance(part, TaskRef) else self.value(part)
 
     def array(
-        self, parts: list[list[Any]], chunks: Any, dtype: Any, *, sparse: bool = False
+        self,
+        parts: list[list[Any]],
+        chunks: Any,
+        dtype: Any,
+        *,
+        sparse: bool = False,
+        kind: type[da.Array] = da.Array,
     ) -> da.Array:
         """A lazy array whose chunk (i, j) is the task `parts[i][j]`, which nothing else uses."""
         name = fresh_name("distmv")
@@ -144,7 +157,7 @@ class Graph:
                 key = (name, down, across)[: 1 + len(chunks)]
                 task = nodes.pop(part.key)
                 nodes[key] = Task(key, task.func, *task.args)
-        return da.Array(nodes, name, chunks, meta=empty_like_chunks(len(chunks), dtype, sparse))
+        return kind(nodes, name, chunks, meta=empty_like_chunks(len(chunks), dtype, sparse))
 
 
 class Immediate(Graph):
@@ -160,7 +173,7 @@ class Immediate(Graph):
         return function(*inputs, *then)
 
     def blocks(self, sources: Sequence[Source], plan: Sequence[slice]) -> list[Any]:
-        return [[source[rows] for source in sources] for rows in plan]
+        return [[_slice(source, rows) for source in sources] for rows in plan]
 
     def compute(self, result: Any) -> Any:
         return result
@@ -171,6 +184,11 @@ def _with_row_chunks_only(array: da.Array) -> da.Array:
         return array
     chunks = (heights(plan_blocks([array], 0)), *array.shape[1:])
     return cast(da.Array, array.rechunk(chunks, method="tasks"))
+
+
+def _slice(source: Rows, rows: slice) -> Rows:
+    whole = rows == slice(0, source.shape[0])
+    return source if whole else source[rows]  # a slice of a sparse matrix is a copy
 
 
 def _as_input(item: Any) -> Any:

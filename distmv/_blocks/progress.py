@@ -10,8 +10,19 @@ from typing import Any, TypeVar
 import dask.config
 
 Step = TypeVar("Step")
+Function = TypeVar("Function", bound=Callable[..., Any])
 DELAY_SECONDS = 2
 _showing = ContextVar("showing", default=False)
+
+
+def stage(label: str) -> Callable[[Function], Function]:
+    """Names the bar of a graph that mostly runs this function."""
+
+    def named(function: Function) -> Function:
+        function.stage = label  # type: ignore[attr-defined]
+        return function
+
+    return named
 
 
 def _wanted() -> bool:
@@ -34,7 +45,7 @@ def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[in
     token = _showing.set(True)
     try:
         with tqdm(
-            desc=label,
+            desc=f"distmv: {label}",
             total=total,
             initial=done,
             delay=DELAY_SECONDS,

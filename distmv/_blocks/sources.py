@@ -21,7 +21,7 @@ THREAD_WORK = 3e8
 # Touching a byte of input takes as long as this many operations.
 WORK_PER_BYTE = 30
 _MOST_BLOCKS_FOR_BALANCE = 256
-_LEAST_ROWS_IN_MEMORY = 256
+LEAST_ROWS_IN_MEMORY = 256
 
 
 class Reader(ABC):
@@ -149,7 +149,7 @@ def plan_blocks(
     for_balance = max(for_balance, min(work / THREAD_WORK, CPU_COUNT))
     count = max(math.ceil(n_rows * size / BLOCK_BYTES), int(min(for_balance, n_rows / least_rows)))
     if all(isinstance(source, np.ndarray) for source in sources) and extra_bytes < size / 2:
-        count = min(count, math.ceil(n_rows / _LEAST_ROWS_IN_MEMORY))  # such blocks are no copies
+        count = min(count, math.ceil(n_rows / LEAST_ROWS_IN_MEMORY))  # such blocks are no copies
     if count > CPU_COUNT:
         count += -count % CPU_COUNT
     step = max(1, math.ceil(n_rows / max(count, 1)))

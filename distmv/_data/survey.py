@@ -6,6 +6,7 @@ from operator import add
 
 import numpy as np
 
+from distmv._blocks.progress import stage
 from distmv._blocks.runner import reduce_rows, rows_within, take_rows
 from distmv._blocks.sources import is_lazy
 from distmv._data.views import View, require_finite
@@ -31,10 +32,16 @@ def survey(
     views: Sequence[View], numbers: Array, gram: Sequence[bool] | None = None
 ) -> list[Survey]:
     """Column statistics and the rows `numbers` of each view. `gram` marks Gram matrices."""
-    order = np.argsort(numbers)
+    sources, names = [view.source for view in views], [view.name for view in views]
     columns = [numbers if is_gram else None for is_gram in gram or [False] * len(views)]
-    state = (numbers[order], [view.name for view in views], columns)
-    stats, parts = reduce_rows(_survey_block, _merge_surveys, [v.source for v in views], state)
+    if not any(map(is_lazy, sources)) and not any(gram or ()):  # one copy of the sample will do
+        stats = reduce_rows(_survey_block, _merge_surveys, sources, (numbers[:0], names, columns))[
+            0
+        ]
+        return [Survey(own, source[numbers]) for own, source in zip(stats, sources, strict=True)]
+    order = np.argsort(numbers)
+    state = (numbers[order], names, columns)
+    stats, parts = reduce_rows(_survey_block, _merge_surveys, sources, state)
     restore = slice(None) if (order[1:] > order[:-1]).all() else np.argsort(order)
     return [
         Survey(view_stats, stack_rows(list(pieces))[restore])
@@ -42,6 +49,7 @@ def survey(
     ]
 
 
+@stage("checking the data")
 def _survey_block(
     state: tuple[Array, list[str], list[Array | None]], blocks: list[Rows], rows: slice
 ) -> _Partial:
@@ -70,6 +78,7 @@ def distinct_rows(view: View) -> tuple[View, Array]:
     return View(view.name, source), np.searchsorted(kept, firsts)[groups]
 
 
+@stage("finding copies")
 def _fingerprint_block(name: str, blocks: list[Rows], rows: slice) -> list[Array]:
     require_finite(blocks[0], name, rows.start)
     return [fingerprints(blocks[0])]

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +59,8 @@ def as_source(data: Any) -> Source:
 
 
 def as_view(data: Any, name: str) -> View:
+    if type(data) is np.ndarray and data.ndim == 2 and data.size and data.dtype.kind == "f":
+        return View(name, data)  # the usual case, for which the checks below outlast a small call
     if isinstance(data, View):
         return View(name, data.source, data.columns, data.index)
     columns, index = None, index_of(data)
@@ -140,7 +142,7 @@ def _numeric(source: Source, name: str) -> Source:
 
 def as_views(views: Any, *, allow_absent: bool = False) -> list[Any]:
     """Check a list of views against each other. An absent view stays None."""
-    if isinstance(views, Mapping | str) or not isinstance(views, Sequence):
+    if type(views) is not list and (isinstance(views, str) or not isinstance(views, Sequence)):
         raise TypeError(f"views must be a list of arrays, not {type(views).__name__}.")
     checked: list[View | None] = []
     for position, data in enumerate(views):
@@ -199,8 +201,10 @@ def require_columns(
 
 
 def require_finite(block: Rows, name: str, first_row: int) -> None:
-    values = block.data if sp.issparse(block) else block
-    if values.dtype.kind != "f" or np.isfinite(values).all():
+    values = block if isinstance(block, np.ndarray) else block.data
+    if values.dtype.kind != "f" or math.isfinite(np.einsum(values, range(values.ndim), ())):
+        return
+    if np.isfinite(values).all():  # only their sum overflowed
         return
     if sp.issparse(block):
         entry = np.flatnonzero(~np.isfinite(values))[0]

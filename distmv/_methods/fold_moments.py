@@ -5,6 +5,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from distmv._blocks.progress import stage
 from distmv._blocks.runner import graph_for
 from distmv._blocks.sources import total_work
 from distmv._data.views import View
@@ -59,6 +60,7 @@ class FoldMoments:
         return StreamedProblem(self._lifts, train, self._names, []), partial(_score, test)
 
 
+@stage("summing moments")
 def _sums(maps: list[Features], blocks: list[Rows], fold: int) -> Array:
     inside = np.flatnonzero(blocks[-1] == fold)
     return moment_sums(maps, [block[inside] for block in blocks[:-1]])

@@ -12,7 +12,7 @@ import numpy as np
 
 from distmv._blocks.graph import Immediate
 from distmv._blocks.memory import Plan, require_memory
-from distmv._blocks.progress import progress_bar, with_progress
+from distmv._blocks.progress import progress_bar, stage, with_progress
 from distmv._blocks.runner import gather_rows, graph_for
 from distmv._blocks.sources import BLOCK_BYTES, Source, scaled_row_bytes
 from distmv._blocks.threads import single_threaded_blas
@@ -66,8 +66,14 @@ def plan_nca(view: View, depth: int, solver: str, n_neighbors: int | None) -> NC
     remedy = "Lower n_components" + (', or use solver="truncated".' if solver == "exact" else ".")
     work = f"NCA from {view.width:,} columns to {depth:,} on {n_rows:,} rows"
     require_memory(work, remedy, here=client, per_task=task)
-    dtype = np.float64 if exact_work <= _MOST_FLOAT64_WORK else np.float32
+    slight = max(exact_work, _projection_work(view, n_rows, depth)) <= _MOST_FLOAT64_WORK
+    dtype = np.float64 if slight else np.float32
     return NCAPlan(solver, 2 + swept, client, task, count, n_partitions, climbed, dtype)
+
+
+def _projection_work(view: View, n_rows: int, depth: int) -> float:
+    """There and back. With few components, reading the rows costs more than multiplying them."""
+    return n_rows * scaled_row_bytes(view.source, np.float32) * (depth + 20)
 
 
 class NCAFit:
@@ -98,7 +104,7 @@ class NCAFit:
         self.scaling = self._preparation.scaling
 
         step_work = evaluation_work(plan.climbed_rows, depth, plan.n_neighbors)
-        step_work += 4.0 * plan.climbed_rows * view.width * depth
+        step_work += _projection_work(view, plan.climbed_rows, depth)
         climbed = None
         if plan.n_partitions > 1:
             climbed = np.sort(sample_numbers(view.n_rows, plan.climbed_rows, seed))
@@ -130,7 +136,7 @@ class NCAFit:
         objective = Objective(self._rows, logarithm=settings.logarithm, dtype=self.plan.dtype)
         keep = save or (lambda progress: None)
         with (
-            progress_bar("distmv: NCA", settings.max_iter, progress.n_iter) as advance,
+            progress_bar("NCA", settings.max_iter, progress.n_iter) as advance,
             single_threaded_blas,  # BLAS threads that spin between steps would slow the tasks
         ):
 
@@ -156,7 +162,7 @@ class NCAFit:
         # The pieces of a Dask array wait in memory for their partition, so they go in batches.
         batch = 8 if isinstance(self.data[0], da.Array) else 32 if save else 1024
         todo = range(progress.n_swept, count)
-        for part in with_progress("distmv: NCA partitions", list(spans(len(todo), batch))):
+        for part in with_progress("NCA partitions", list(spans(len(todo), batch))):
             stripes = [i for first in todo[part] for i in range(first, len(edges) - 1, count)]
             graph = graph_for(self.data, math.inf)
             pieces = graph.blocks(self.data, [slice(*edges[i : i + 2]) for i in stripes])
@@ -175,6 +181,7 @@ class NCAFit:
                 save(progress)
 
 
+@stage("NCA partitions")
 def _climb_partition(
     state: tuple[Progress, Preparation, AscentSettings], pieces: list[list[Rows]]
 ) -> Array:

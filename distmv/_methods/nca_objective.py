@@ -21,7 +21,8 @@ from distmv._methods.neighbor_search import PointSet, neighbor_tasks, uses_tree
 from distmv._numerics.arrays import Array, Rows, spans
 from distmv._numerics.blas import matmul
 from distmv._numerics.heaps import Nearest
-from distmv._numerics.nearest import Points, SearchIndex
+from distmv._numerics.nearest import SearchIndex
+from distmv._numerics.points import Points
 from distmv._numerics.softmax import BASE_TWO, all_pairs, as_columns, listed_pairs
 
 _TAIL_NEIGHBORS, _TAIL_GROWTH = 12, 8

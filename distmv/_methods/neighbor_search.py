@@ -11,19 +11,24 @@ import scipy.sparse as sp
 
 from distmv._blocks import sources
 from distmv._blocks.graph import Graph
+from distmv._blocks.progress import stage
 from distmv._blocks.sources import Source
 from distmv._data.views import View, require_finite
 from distmv._numerics.arrays import Array, Rows, dense, spans
 from distmv._numerics.heaps import Nearest
-from distmv._numerics.nearest import Points, SearchIndex, search_pairs
+from distmv._numerics.nearest import SearchIndex, search_pairs
+from distmv._numerics.points import Points
 
 # A tree wins while the rows are many for the dimension.
 _WIDEST_TREE = 8
 _TREE_WORK_PER_NEIGHBOR = 3e4
+_QUERIES_TO_REPAY_A_TREE = 100
 _MOST_BLOCKS_FOR_BALANCE = 64
+# Each meeting rounds both its blocks again, which outweighs the products of fewer rows.
+_LEAST_BALANCED_ROWS = 256
 # A term of a sparse product costs as much as this many dense operations.
 _SPARSE_TERM_WORK = 150
-_DENSEST_SPARSE = 0.08
+_DENSEST_SPARSE = 0.12
 
 
 @dataclass(frozen=True)
@@ -72,12 +77,15 @@ def point_set(
     return PointSet(view.n_rows, view.width, blocks, _entries(view.source) if sparse else None)
 
 
+@stage("finding neighbours")
 def _points(
     factor: Array | None, blocks: list[Rows], rows: slice, name: str, sparse: bool, outside: bool
 ) -> Points:
-    require_finite(blocks[0], name, rows.start)
-    if blocks[0].size and max(float(blocks[0].max()), -float(blocks[0].min())) > 1e150:
-        raise ValueError(f"{name} has values too large to square. Rescale it.")
+    values = blocks[0].data[None] if sp.issparse(blocks[0]) else blocks[0]
+    if values.dtype.kind == "f" and not np.einsum("ij,ij->", values, values).item() < 1e300:
+        require_finite(blocks[0], name, rows.start)
+        if np.abs(values).max().item() > 1e150:
+            raise ValueError(f"{name} has values too large to square. Rescale it.")
     return scaled_points(blocks[0], rows, factor, sparse=sparse, outside=outside)
 
 
@@ -94,9 +102,11 @@ def scaled_rows(block: Rows, factor: Array | None, *, sparse: bool) -> Rows:
     """Rows times `factor`, in the layout that is asked for. Sparse ones are float64."""
     if not sparse:
         return dense(block) if factor is None else dense(block) * factor
-    rows = sp.csr_array(block, dtype=np.float64).sorted_indices()
+    rows = sp.csr_array(block, dtype=np.float64)
+    if not rows.has_sorted_indices:
+        rows = rows.sorted_indices()
     if factor is not None:
-        rows.data *= factor[rows.indices]
+        rows.data = rows.data * factor[rows.indices]
     return rows
 
 
@@ -127,14 +137,15 @@ def neighbor_tasks(
     graph: Graph, points: PointSet, count: int, queries: PointSet | None = None
 ) -> tuple[list[slice], list[Any]]:
     """Ranges of the queries (by default the points), and a node of `Nearest` for each."""
-    tree = uses_tree(points.n_rows, points.width)
     asking = queries or points
+    tree = uses_tree(points.n_rows, points.width) and asking.n_rows > _QUERIES_TO_REPAY_A_TREE
     work = asking.n_rows * search_work(points.n_rows, points.width, count, points.entries)
     tasks = sources.task_count(work)
     if queries is None and not tree:
         # An even number of blocks, of which each pair is one task.
         blocks = min(2 * math.ceil(math.sqrt(tasks / 2)), _MOST_BLOCKS_FOR_BALANCE)
-        plan = points.plan(1 if tasks == 1 else max(blocks, 4), 16 * count)
+        blocks = max(min(blocks, points.n_rows // _LEAST_BALANCED_ROWS), 4)
+        plan = points.plan(1 if tasks == 1 else blocks, 16 * count)
         return plan, _tournament(graph, points.blocks(plan), count)
     plan = asking.plan(tasks, 16 * count)
     indexes = [
@@ -168,6 +179,7 @@ def _meet_itself(points: Points, count: int) -> list[Nearest]:
     return [found]
 
 
+@stage("finding neighbours")
 def _meet(
     left: Points, right: Points, ours: list[Nearest], theirs: list[Nearest], i: int, j: int
 ) -> list[Nearest]:

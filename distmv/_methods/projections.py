@@ -8,11 +8,12 @@ from operator import add
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from distmv._blocks.runner import map_rows, reduce_rows
+from distmv._blocks.progress import stage
+from distmv._blocks.runner import map_in_process, map_rows, reduce_rows
+from distmv._blocks.sources import WORK_PER_BYTE, plan_blocks, total_work
 from distmv._data.views import View, require_finite
-from distmv._numerics.arrays import Array, Rows, float_type, spans, tiles
+from distmv._numerics.arrays import Array, Rows, float_type, loop_order, spans, tiles
 from distmv._numerics.blas import matmul
 from distmv._numerics.columns import Scaling
 from distmv._numerics.kernels import Kernel, KernelAgainst
@@ -22,6 +23,10 @@ from distmv._numerics.paired import PairedStats
 _LONGEST_FLOAT32_WEIGHTS = 1e3
 _KERNEL_TILE_BYTES = 2 * 2**20
 _REFERENCE_TILE_ROWS = 2048
+_LINEAR_TILE_BYTES = 2**20
+_SMALL_PRODUCT, _LEAST_SHARED_PRODUCT = 2**13, 2**20
+# Scores are of about unit size, so a shift that adds this much to them costs three digits.
+_LARGEST_FOLDED_SHIFT = 1e3
 
 
 class Projection(ABC):
@@ -51,6 +56,11 @@ class BlockProjection(Projection):
     def __call__(self, rows: Rows) -> Array:
         """The outputs for finite rows, in `float_type(rows.dtype)`."""
 
+    def checked(self, rows: Rows, name: str, first_row: int) -> Array:
+        """The outputs for any rows of a view, or an error that names one that is not finite."""
+        require_finite(rows, name, first_row)
+        return self(rows)
+
     def apply(self, view: View) -> Any:
         return map_rows(
             _project_block,
@@ -62,16 +72,10 @@ class BlockProjection(Projection):
         )
 
 
+@stage("transforming")
 def _project_block(state: tuple[BlockProjection, str], blocks: list[Rows], rows: slice) -> Array:
     projection, name = state
-    if not isinstance(projection, LinearProjection):
-        require_finite(blocks[0], name, rows.start)
-        return projection(blocks[0])
-    with np.errstate(invalid="ignore"):  # bad values come through, and the output is far smaller
-        scores = projection(blocks[0])
-    if not np.isfinite(scores).all():
-        require_finite(blocks[0], name, rows.start)
-    return scores
+    return projection.checked(blocks[0], name, rows.start)
 
 
 def paired_stats(scores: Sequence[View]) -> PairedStats:
@@ -80,6 +84,7 @@ def paired_stats(scores: Sequence[View]) -> PairedStats:
     return reduce_rows(_paired_block, add, [own.source for own in scores], names)
 
 
+@stage("scoring")
 def _paired_block(names: list[str], blocks: list[Rows], rows: slice) -> PairedStats:
     for block, name in zip(blocks, names, strict=True):
         require_finite(block, name, rows.start)
@@ -98,18 +103,63 @@ class LinearProjection(BlockProjection):
     def row_work(self) -> float:
         return 2.0 * self.weights.size
 
-    def __call__(self, rows: Rows) -> Array:
-        scores = np.empty((rows.shape[0], len(self.offset)), float_type(rows.dtype))
-        if sp.issparse(rows):
-            weights = self.weights * self.scaling.factor[:, None]
-            scores[:] = rows @ weights - (self.scaling.shift @ weights + self.offset)
-            return scores
-        if rows.dtype == np.float64 and not self.scaling.shift.any():
-            matmul(rows, self.weights * self.scaling.factor[:, None], scores)
-            return np.subtract(scores, self.offset, out=scores) if self.offset.any() else scores
-        for tile in tiles(len(rows), 8 * max(self.weights.shape), _KERNEL_TILE_BYTES):
-            scores[tile] = matmul(self.scaling(rows[tile]), self.weights) - self.offset
+    @cached_property
+    def _prepared(self) -> tuple[Array, Array, bool]:
+        """The map as `x @ weights - offset`, and whether the shift is small enough for that."""
+        if self.scaling.is_identity:
+            return self.weights, self.offset, True
+        weights, shift = self.weights * self.scaling.factor[:, None], self.scaling.shift
+        mild = np.einsum("j,jk->k", np.abs(shift), np.abs(weights)).max() <= _LARGEST_FOLDED_SHIFT
+        return weights, self.offset + np.einsum("j,jk->k", shift, weights), bool(mild)
+
+    def __call__(self, rows: Rows, out: Array | None = None) -> Array:
+        weights, offset, mild = self._prepared
+        if out is None:
+            out = np.empty((rows.shape[0], len(offset)), float_type(rows.dtype))
+        if not isinstance(rows, np.ndarray):
+            out[:] = rows @ weights - offset
+            return out
+        direct = mild and rows.dtype == np.float64
+        if len(rows) * weights.size < _SMALL_PRODUCT and mild:
+            np.subtract(rows @ weights, offset, out=out)
+            return out
+        # A direct product reads the rows once, so only its output needs to stay in cache.
+        width = len(offset) if direct else max(weights.shape)
+        for tile in spans(len(rows), max(_LINEAR_TILE_BYTES // (8 * width), 4)):
+            if direct:
+                scores = matmul(rows[tile], weights, out[tile])
+                np.subtract(scores, offset, out=scores, order=loop_order(scores))
+            else:
+                scores = matmul(self.scaling(rows[tile]), self.weights)
+                np.subtract(scores, self.offset, out=out[tile], order=loop_order(scores))
+        return out
+
+    def checked(self, rows: Rows, name: str, first_row: int, out: Array | None = None) -> Array:
+        if rows.shape[1] <= 4 * len(self.offset):
+            require_finite(rows, name, first_row)
+            return self(rows, out)
+        with np.errstate(invalid="ignore"):  # bad values come through, and the output is smaller
+            scores = self(rows, out)
+        if not np.isfinite(scores).all():
+            require_finite(rows, name, first_row)
         return scores
+
+    def apply(self, view: View) -> Any:
+        """In memory it is bound by copying, so each part is written straight to its place."""
+        rows = view.source
+        if not isinstance(rows, np.ndarray):
+            return super().apply(view)
+        if len(rows) * self.weights.size < _LEAST_SHARED_PRODUCT:
+            return self.checked(rows, view.name, 0)
+        out = np.empty((len(rows), len(self.offset)), float_type(rows.dtype))
+        row_work = self.row_work + WORK_PER_BYTE * out[0].nbytes
+        plan = plan_blocks([rows], row_work)
+        map_in_process(
+            lambda part: self.checked(rows[part], view.name, part.start, out[part]),
+            plan,
+            work=total_work([rows], row_work) / len(plan),
+        )
+        return out
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -37,6 +38,15 @@ class Regression:
 
     def onto(self, view: int, given: list[int]) -> LinearProjection:
         """The map from the mean of the `given` views' scores to the columns of `view`."""
+        if (key := (view, *given)) not in self._maps:
+            self._maps[key] = self._solve(view, given)
+        return self._maps[key]
+
+    @cached_property
+    def _maps(self) -> dict[tuple[int, ...], LinearProjection]:
+        return {}
+
+    def _solve(self, view: int, given: list[int]) -> LinearProjection:
         gram = self.score_products[given][:, :, given].mean(axis=(0, 2))
         inverse = np.linalg.pinv(gram, rcond=1e-12, hermitian=True)
         weights = matmul(inverse, self.column_products[view][given].mean(axis=0))

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.linalg
 
 from distmv._blocks.pairs import PairSteps, map_against
+from distmv._blocks.progress import stage
 from distmv._blocks.runner import gather_rows, kept, map_rows, reduce_rows
 from distmv._blocks.sources import Source, as_dask, is_lazy
 from distmv._data.views import View, require_finite
@@ -78,6 +79,7 @@ def _reference_part(product: _Product, blocks: list[Rows], rows: slice) -> list[
     return blocks
 
 
+@stage("kernel products")
 def _part_times(product: _Product, rows: Rows, part: list[Rows]) -> Array:
     zero = np.zeros_like(product.offset)
     projection = KernelProjection(product.kernel, part[0], part[1], zero, product.float32_kernel)

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from distmv._blocks.progress import stage
 from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import Source, plan_blocks
 from distmv._data.survey import Survey
@@ -34,6 +35,7 @@ def stream_moments(maps: Sequence[Features], sources: Sequence[Source]) -> Momen
     return Moments.from_sums(sums, [m.size for m in maps])
 
 
+@stage("summing moments")
 def _block_sums(maps: Sequence[Features], blocks: list[Rows], rows: slice) -> Array:
     return moment_sums(maps, blocks)
 

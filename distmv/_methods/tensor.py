@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from distmv._blocks.progress import stage
 from distmv._blocks.runner import gather_rows, reduce_rows, rows_within
 from distmv._blocks.sources import row_bytes
 from distmv._data.survey import sample_numbers
@@ -181,6 +182,7 @@ def _gradient(views: WhitenedMoments, factors: list[Array]) -> list[Array]:
     return [views.whitened(view, sums[part]) for view, part in enumerate(parts)]
 
 
+@stage("tensor gradient")
 def _gradient_block(
     state: list[tuple[Features, Array, Array]], blocks: list[Rows], rows: slice
 ) -> Array:
@@ -206,6 +208,7 @@ def _projected(projections: list[BlockProjection], blocks: list[Rows], rows: Any
     return [projection(block[rows]).T.astype(np.float64) for projection, block in pairs]
 
 
+@stage("compressing the tensor")
 def _core(projections: list[BlockProjection], blocks: list[Rows], rows: slice) -> Array:
     half, total = len(blocks) // 2, np.zeros(1)
     for tile in spans(blocks[0].shape[0], _TILE_ROWS):
@@ -214,6 +217,7 @@ def _core(projections: list[BlockProjection], blocks: list[Rows], rows: slice) -
     return total
 
 
+@stage("compressing the tensor")
 def _compressed(
     state: tuple[list[BlockProjection], Array], blocks: list[Rows], rows: slice
 ) -> list[Array]:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from distmv._blocks.pairs import PairSteps, map_against
+from distmv._blocks.progress import stage
 from distmv._blocks.runner import map_rows
 from distmv._data.labels import encode
-from distmv._data.views import View, require_finite
+from distmv._data.views import View
 from distmv._methods.projections import LinearProjection
 from distmv._numerics.arrays import Array, Rows
 from distmv._numerics.softmax import BASE_TWO, as_columns, class_votes
@@ -17,6 +18,8 @@ _MOST_FLOAT64_VOTERS = 2000
 _FARTHEST = 1e15  # whose square still fits in float32
 
 _State = tuple[LinearProjection, int, Any]
+# Each row's least distance, and each class's votes as multiples of the nearest voter's.
+_Votes = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
@@ -34,16 +37,24 @@ class Voters:
         return cls(projection, projection.apply(view), numbers, len(classes))
 
     def probabilities(self, view: View) -> Any:
+        return self._poll(view, _shares, (self.n_classes,), np.float64)
+
+    def winners(self, view: View) -> Any:
+        """The number of the class with the most votes."""
+        return self._poll(view, _winners, (), np.intp)
+
+    def _poll(self, view: View, finish: Any, row_shape: tuple[int, ...], dtype: Any) -> Any:
         n_voters, depth = self.points.shape
-        dtype = np.float64 if n_voters <= _MOST_FLOAT64_VOTERS else np.float32
+        precision = np.float64 if n_voters <= _MOST_FLOAT64_VOTERS else np.float32
         return map_against(
-            PairSteps(_embed, _sort_by_class, _vote, np.logaddexp2, _normalise),
+            PairSteps(_embed, _sort_by_class, _vote, _merge_votes, finish),
             [view.source],
             [self.points, self.labels],
-            (self.projection, self.n_classes, dtype),
-            row_shape=(self.n_classes,),
-            dtype=np.float64,
+            (self.projection, self.n_classes, precision),
+            row_shape=row_shape,
+            dtype=dtype,
             pair_work=30 + 3 * depth,
+            extra_bytes=8 * self.n_classes,
         )
 
 
@@ -53,8 +64,9 @@ def _encode_block(classes: Array, blocks: list[Array], rows: slice) -> Array:
 
 def _embed(state: _State, blocks: list[Rows], rows: slice) -> Array:
     projection, _, dtype = state
-    require_finite(blocks[0], "X", rows.start)
-    points = np.clip(BASE_TWO * projection(blocks[0]), -_FARTHEST, _FARTHEST)
+    points = np.clip(
+        BASE_TWO * projection.checked(blocks[0], "X", rows.start), -_FARTHEST, _FARTHEST
+    )
     return np.ascontiguousarray(as_columns(points.astype(dtype)).T)
 
 
@@ -65,12 +77,22 @@ def _sort_by_class(state: _State, blocks: list[Array], rows: slice) -> tuple[Arr
     return as_columns((BASE_TWO * points[order]).astype(dtype)), edges
 
 
-def _vote(state: _State, queries: Array, voters: tuple[Array, Array]) -> Array:
-    votes = np.empty((len(queries), state[1]))
-    class_votes(queries, *voters, votes)
-    return votes
+@stage("classifying")
+def _vote(state: _State, queries: Array, voters: tuple[Array, Array]) -> _Votes:
+    votes = np.zeros((len(queries), state[1]))
+    return class_votes(queries, *voters, votes)[:, None], votes
 
 
-def _normalise(state: _State, log_votes: Array) -> Array:
-    votes = np.exp2(log_votes - log_votes.max(axis=1, keepdims=True))
-    return np.asarray(votes / votes.sum(axis=1, keepdims=True))
+def _merge_votes(first: _Votes, second: _Votes) -> _Votes:
+    nearest = np.minimum(first[0], second[0])
+    return nearest, first[1] * np.exp2(nearest - first[0]) + second[1] * np.exp2(
+        nearest - second[0]
+    )
+
+
+def _shares(state: _State, votes: _Votes) -> Array:
+    return np.asarray(votes[1] / votes[1].sum(axis=1, keepdims=True))
+
+
+def _winners(state: _State, votes: _Votes) -> Array:
+    return np.asarray(votes[1].argmax(axis=1))

@@ -1,7 +1,7 @@
 """Array types, and the byte budget that sizes every tile."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,6 +12,7 @@ Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = Any
 
 TILE_BYTES = 8 * 2**20
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def spans(total: int, step: int) -> Iterator[slice]:
@@ -23,6 +24,11 @@ def spans(total: int, step: int) -> Iterator[slice]:
 def tiles(total: int, row_bytes: float, budget: int = TILE_BYTES) -> Iterator[slice]:
     """Cut `range(total)` into slices whose rows fit in `budget` bytes."""
     return spans(total, max(1, int(budget // max(row_bytes, 1))))
+
+
+def loop_order(rows: Array) -> Literal["F", "K"]:
+    """NumPy is slow along rows of a few entries, so a narrow tile is walked down its columns."""
+    return "F" if rows.shape[1] < 8 else "K"
 
 
 def dense(rows: Rows) -> Array:
@@ -57,7 +63,7 @@ def bytes_per_row(rows: Rows) -> float:
 
 def float_type(dtype: Any) -> np.dtype[Any]:
     """The type of results for input of this type: float32 stays, all else is float64."""
-    return np.dtype(np.float32 if dtype == np.float32 else np.float64)
+    return _SINGLE if dtype == _SINGLE else _DOUBLE
 
 
 def slices_of(sizes: list[int]) -> list[slice]:

@@ -81,9 +81,10 @@ def matmul(
     """`out = scale * a @ b`, or `out += ...` with `add`."""
     if a.shape[1] != b.shape[0] or (out is not None and out.shape != (len(a), b.shape[1])):
         raise ValueError(f"cannot multiply shapes {a.shape} and {b.shape}")
+    plain = scale == 1 and not add and (out is None or out.dtype == a.dtype == b.dtype)
+    if plain and a.size * b.shape[1] < _SMALL_PRODUCT:
+        return np.matmul(a, b, out=out)
     if out is None:
-        if a.size * b.shape[1] < _SMALL_PRODUCT and scale == 1:
-            return a @ b
         out = np.empty((a.shape[0], b.shape[1]), np.result_type(a, b))
     if not _is_column_major(out) and _is_column_major(out.T):
         return matmul(b.T, a.T, out.T, scale=scale, add=add).T
@@ -96,10 +97,10 @@ def matmul(
     return out
 
 
-def add_gram(rows: Array, out: Array) -> None:
-    """Add `rows @ rows.T` to the lower triangle of the column-major `out`."""
+def add_gram(rows: Array, out: Array, scale: float = 1.0) -> None:
+    """Add `scale * rows @ rows.T` to the lower triangle of the column-major `out`."""
     operand, flipped = _operand(rows)
-    _call("syrk", out.dtype, b"L", _flag(flipped), *rows.shape, 1.0, operand, 1.0, out)
+    _call("syrk", out.dtype, b"L", _flag(flipped), *rows.shape, float(scale), operand, 1.0, out)
 
 
 def mirror(matrix: Array) -> None:
@@ -108,13 +109,6 @@ def mirror(matrix: Array) -> None:
         corner = np.tril(matrix[strip, strip])
         matrix[strip, strip] = corner + np.tril(corner, -1).T
         matrix[strip, strip.stop :] = matrix[strip.stop :, strip].T
-
-
-def symmetric_product(rows: Array, out: Array) -> None:
-    """Fill the row-major `out` with `rows @ rows.T`."""
-    out[:] = 0
-    add_gram(rows, out.T)
-    mirror(out.T)
 
 
 def _triangular(name: str, lower: Array, target: Array, transpose: bool) -> Array:

@@ -1,12 +1,13 @@
 """Column means and variances that merge across blocks, and their removal from rows."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from distmv._numerics.arrays import Array, Rows, dense, tiles
+from distmv._numerics.arrays import Array, Rows, dense, loop_order, tiles
 
 _CACHE_BYTES = 2**18
 
@@ -33,7 +34,7 @@ class ColumnStats:
         origin = rows[0].astype(np.float64)
         sums, squares = np.zeros(width), np.zeros(width)
         for tile in tiles(count, 8 * width, max(_CACHE_BYTES, 128 * width)):
-            shifted = rows[tile].astype(np.float64)
+            shifted = rows[tile].astype(np.float64, loop_order(rows))
             shifted -= origin
             sums += np.einsum("ij->j", shifted)
             squares += np.einsum("ij,ij->j", shifted, shifted)
@@ -64,9 +65,15 @@ class ColumnStats:
         return Scaling(shift, 1 / (np.round(mantissa * 2**20) * grid))
 
 
+def a_few_rows(rows: Rows) -> Array:
+    """Up to 32 evenly spaced rows, and fewer if they are very wide."""
+    count = min(max(2**17 // rows.shape[1], 6), 32)
+    return dense(rows[:: 1 + rows.shape[0] // count])
+
+
 def robust_origin(rows: Rows) -> Array:
     """A point among the rows that no outlier can move, for kernels that allow any origin."""
-    some = dense(rows[:: 1 + rows.shape[0] // 32])
+    some = a_few_rows(rows)
     return np.asarray(np.sort(some, axis=0)[len(some) // 2], np.float64)
 
 
@@ -77,9 +84,17 @@ class Scaling:
     shift: Array
     factor: Array
 
-    @classmethod
-    def identity(cls, width: int) -> "Scaling":
-        return cls(np.zeros(width), np.ones(width))
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def identity(width: int) -> "Scaling":
+        return Scaling(np.zeros(width), np.ones(width))
+
+    @cached_property
+    def is_identity(self) -> bool:
+        return not self.shift.any() and bool((self.factor == 1).all())
+
+    def of_columns(self, columns: slice) -> "Scaling":
+        return Scaling(self.shift[columns], self.factor[columns])
 
     def times(self, constant: float) -> "Scaling":
         return Scaling(self.shift, self.factor * constant)
@@ -88,17 +103,19 @@ class Scaling:
         """Dense scaled rows. The offset goes before any rounding to `dtype`."""
         if out is None:
             out = np.empty(rows.shape, dtype)
+        direct, order = out.dtype == np.float64 and out.flags.c_contiguous, loop_order(out)
         for tile in tiles(rows.shape[0], 8 * rows.shape[1], _CACHE_BYTES):
-            direct = out.dtype == np.float64 and out.flags.c_contiguous
-            shifted = np.subtract(dense(rows[tile]), self.shift, out=out[tile] if direct else None)
-            shifted *= self.factor
+            target = out[tile] if direct else None
+            shifted = np.subtract(dense(rows[tile]), self.shift, out=target, order=order)
+            np.multiply(shifted, self.factor, out=shifted, order=order)
             if not direct:
                 out[tile] = shifted
         return out
 
     def keeping_sparse(self, rows: Rows, shifted: Array) -> Rows:
         """Sparse scaled rows, in which only the columns marked in `shifted` lose their shift."""
-        ones = sp.csr_array(np.ones((rows.shape[0], 1)))
-        scaled = sp.csr_array(rows, dtype=np.float64) - ones @ sp.csr_array([self.shift * shifted])
+        scaled, shift = sp.csr_array(rows, dtype=np.float64, copy=True), self.shift * shifted
+        if shift.any():
+            scaled -= sp.csr_array(np.ones((rows.shape[0], 1))) @ sp.csr_array([shift])
         scaled.data *= self.factor[scaled.indices]
         return scaled

@@ -29,6 +29,22 @@ def _gaussian_from_products(products: Array, left: Array, right: Array) -> None:
             row[j] = exp2(power if power < zero else zero)
 
 
+def scale_both_ways(products: Array, left: Array, right: Array) -> None:
+    """Multiply entry (i, j) by `left[i] * right[j]`, in place."""
+    if products.size >= _WORTH_COMPILING:
+        _scale_both_ways(products, left, right)
+    else:
+        products *= left[:, None] * right
+
+
+@compiled
+def _scale_both_ways(products: Array, left: Array, right: Array) -> None:
+    for i in range(products.shape[0]):
+        row, own = products[i], left[i]
+        for j in range(row.shape[0]):
+            row[j] *= own * right[j]
+
+
 @compiled
 def additive_distances(left: Array, right_columns: Array, chi_squared: bool, out: Array) -> None:
     """Σ |x - y|, or Σ (x - y)² / (x + y), between rows of `left` and columns of the other."""

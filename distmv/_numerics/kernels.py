@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from distmv._numerics.arrays import TILE_BYTES, Array, Rows, bytes_per_row, dense, spans, tiles
-from distmv._numerics.blas import matmul, symmetric_product
+from distmv._numerics.arrays import Array, Rows, bytes_per_row, dense, spans, tiles
 from distmv._numerics.columns import Scaling
 from distmv._numerics.jit import LOG2_E
-from distmv._numerics.kernel_loops import additive_distances, gaussian_from_products
+from distmv._numerics.kernel_loops import (
+    additive_distances,
+    gaussian_from_products,
+    scale_both_ways,
+)
+from distmv._numerics.products import DenseProducts, SparseProducts
 
 PRODUCT_KERNELS = ("linear", "poly", "polynomial", "sigmoid", "cosine", "rbf")
 CHI_SQUARED_KERNELS = ("chi2", "additive_chi2")
@@ -22,8 +26,7 @@ KERNEL_NAMES = (*PRODUCT_KERNELS, "laplacian", *CHI_SQUARED_KERNELS, "precompute
 
 # A callable may build a rows × rows × columns temporary, so its tiles allow for one.
 _CALLABLE_BYTES = 16 * 2**20
-# From this many columns on, mirroring half of a symmetric product beats computing it.
-_WIDE = 128
+_CACHE_BYTES = 2**17
 
 
 @dataclass(frozen=True)
@@ -108,10 +111,13 @@ class Kernel:
 class KernelAgainst:
     """k(reference, ·), with the work that depends on the reference alone done once."""
 
-    is_accurate = True  # in its precision
-
     def __init__(self, kernel: Kernel, reference: Rows, dtype: Any) -> None:
         self.kernel, self.reference, self.dtype = kernel, reference, np.dtype(dtype)
+
+    @property
+    def is_accurate(self) -> bool:
+        """Whether its precision suffices around the reference."""
+        return True
 
     def __call__(self, rows: Rows, out: Array | None = None) -> Array:
         """The kernel values, of shape (n_reference, n_rows). `out` must be C-contiguous."""
@@ -185,50 +191,26 @@ class _ProductKernel(KernelAgainst):
         super().__init__(kernel, reference, dtype)
         # exp(-γ‖x - y‖²) = 2^(u·v - ‖u‖²/2 - ‖v‖²/2) for u = x √(2γ log₂e)
         stretch = 2 * LOG2_E if kernel.name == "rbf" else 1
-        self._scaling = kernel.scaling.times(math.sqrt(stretch * kernel.gamma))
-        self._sparse = sp.issparse(reference)
-        if self._sparse:  # only a column that is mostly filled can have an offset that cancels
-            filled = np.bincount(reference.indices, minlength=reference.shape[1])
-            self._filled = 2 * filled > reference.shape[0]
-        self._scaled, self.norms, self._offsets = self._prepare(reference)
-        if kernel.name == "rbf" and self.dtype == np.float32:  # large norms cancel badly
-            self.is_accurate = bool(self.norms.max() < 100)
+        scaling = kernel.scaling.times(math.sqrt(stretch * kernel.gamma))
+        layout = SparseProducts if sp.issparse(reference) else DenseProducts
+        self._products = layout(scaling, reference, self.dtype)
 
-    def _prepare(self, rows: Rows) -> tuple[Rows, Array, Array]:
-        """Scaled rows, their squared norms, and what a shift takes from sparse rows' products."""
-        if not self._sparse:
-            scaled = self._scaling(rows, self.dtype)
-            return scaled, np.einsum("ij,ij->i", scaled, scaled), np.empty(0)
-        scaled = self._scaling.keeping_sparse(rows, self._filled)
-        shift = self._scaling.shift * self._scaling.factor * ~self._filled
-        offsets = scaled @ shift - shift @ shift / 2
-        norms = np.maximum(scaled.multiply(scaled).sum(axis=1) - 2 * offsets, 0)
-        return scaled, norms.astype(self.dtype), offsets
+    @property
+    def is_accurate(self) -> bool:
+        if self.kernel.name != "rbf" or self.dtype != np.float32:
+            return True
+        return bool(self._products.norms.max() < 100)  # large norms cancel badly
 
     def _fill(self, rows: Rows, out: Array) -> None:
-        if rows is self.reference and not self._sparse and rows.shape[1] >= _WIDE:
-            symmetric_product(self._scaled, out)
-            self._finish(out, self.norms)
-            return
-        norms = np.empty(rows.shape[0], self.dtype)
-        row_bytes = 8 * len(out) if self._sparse else rows.shape[1]
-        # Each tile streams the whole reference, so even wide rows come a few hundred at a time.
-        for tile in spans(rows.shape[0], max(TILE_BYTES // row_bytes, 256)):
-            scaled, norms[tile], offsets = self._prepare(rows[tile])
-            if self._sparse:
-                products = (self._scaled @ scaled.T).toarray()
-                out[:, tile] = products - self._offsets[:, None] - offsets
-            else:
-                matmul(self._scaled, scaled.T, out[:, tile])
-        self._finish(out, norms)
+        self._finish(out, self._products.fill(rows, out))
 
     def _finish(self, products: Array, norms: Array) -> None:
         kernel = self.kernel
         if kernel.name == "rbf":
-            gaussian_from_products(products, self.norms / 2, norms / 2)
+            gaussian_from_products(products, self._products.norms / 2, norms / 2)
         elif kernel.name == "cosine":
-            products /= np.sqrt(np.where(self.norms > 0, self.norms, 1))[:, None]
-            products /= np.sqrt(np.where(norms > 0, norms, 1))
+            down, across = (np.where(n > 0, n, 1) ** -0.5 for n in (self._products.norms, norms))
+            scale_both_ways(products, down, across)
         elif kernel.name == "sigmoid":
             products += kernel.coef0
             np.tanh(products, out=products)
@@ -248,7 +230,7 @@ def _raise_to(values: Array, degree: float) -> None:
     if degree not in range(1, 9):
         np.power(values, degree, out=values)
         return
-    for tile in tiles(len(values), values[0].nbytes, 2**17):  # 20 times faster than pow
+    for tile in tiles(len(values), values[0].nbytes, _CACHE_BYTES):  # 20 times faster than pow
         base = values[tile].copy()
         for _ in range(int(degree) - 1):
             values[tile] *= base

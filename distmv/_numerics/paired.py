@@ -16,12 +16,15 @@ class PairedStats:
 
     @classmethod
     def of(cls, scores: Sequence[Array]) -> "PairedStats":
-        stacked = np.array(scores, dtype=np.float64)
-        origin = stacked[:, 0].copy()  # a constant score then has no variance at all
-        stacked -= origin[:, None]
-        mean = stacked.mean(axis=1)
-        stacked -= mean[:, None]
-        return cls(stacked.shape[1], origin + mean, np.einsum("ink,jnk->ijk", stacked, stacked))
+        # Each component's scores lie together, where NumPy's loops are fast.
+        stacked = np.empty((len(scores), *scores[0].shape[::-1]))
+        for view, own in enumerate(scores):
+            stacked[view] = own.T
+        origin = stacked[..., 0].copy()  # a constant score then has no variance at all
+        stacked -= origin[..., None]
+        mean = stacked.mean(axis=2)
+        stacked -= mean[..., None]
+        return cls(stacked.shape[2], origin + mean, np.einsum("ikn,jkn->ijk", stacked, stacked))
 
     def __add__(self, other: "PairedStats") -> "PairedStats":
         count = self.count + other.count

@@ -16,6 +16,8 @@ BASE_TWO = math.sqrt(LOG2_E)
 _FAR = 1e37
 # A strip of rows meets a panel of points at a time, which keeps both in the first-level cache.
 _STRIP, _PANEL = 8, 512
+# Smaller classes than this are not worth a vector loop each.
+_LEAST_VECTOR_CLASS = 12
 
 
 def as_columns(points: Array) -> Array:
@@ -222,20 +224,34 @@ def listed_pairs(
 
 
 @compiled
-def class_votes(queries: Array, columns: Array, class_edges: Array, out: Array) -> None:
-    """log₂ Σⱼ 2^(-distance) over each class, whose points lie together in `columns`."""
+def class_votes(queries: Array, columns: Array, class_edges: Array, out: Array) -> Array:
+    """Σⱼ 2^(nearest - distance) over each class, whose points lie together in `columns`.
+
+    `out` starts at zero. Returns each query's `nearest` distance.
+    """
     real = columns.dtype.type
-    values = np.empty((_STRIP, columns.shape[1]), columns.dtype)
+    values, reaches = np.empty((_STRIP, columns.shape[1]), columns.dtype), np.empty(len(queries))
     nobody, copies = np.ones(_STRIP, np.int32), np.zeros(columns.shape[1], np.int32)
+    labels = np.repeat(np.arange(out.shape[1]), class_edges[1:] - class_edges[:-1]).astype(
+        np.uint32
+    )
     for first in range(0, len(queries), _STRIP):
         strip = queries[first : first + _STRIP]
         _distances(strip, nobody, columns, copies, values)
         for row in range(len(strip)):
-            for label in range(len(class_edges) - 1):
-                members = values[row, class_edges[label] : class_edges[label + 1]]
-                nearest, total = real(np.inf), real(0)
+            weights, votes, nearest = values[row], out[first + row], real(np.inf)
+            for j in range(len(weights)):
+                nearest = smaller(nearest, weights[j])
+            for j in range(len(weights)):
+                weights[j] = exp2(nearest - weights[j])
+            reaches[first + row] = nearest
+            if len(weights) < _LEAST_VECTOR_CLASS * len(votes):
+                for j in range(len(weights)):
+                    votes[labels[j]] += weights[j]
+                continue
+            for label in range(len(votes)):
+                members, total = weights[class_edges[label] : class_edges[label + 1]], real(0)
                 for j in range(len(members)):
-                    nearest = smaller(nearest, members[j])
-                for j in range(len(members)):
-                    total += exp2(nearest - members[j])
-                out[first + row, label] = np.log2(np.float64(total)) - nearest
+                    total += members[j]
+                votes[label] = total
+    return reaches

@@ -21,17 +21,22 @@ def from_row(rows: Compressed, first: int) -> Compressed:
 
 
 @compiled
-def sparse_products(rows: Compressed, by_columns: Compressed, out: Array) -> None:
-    """`out[i, j]` = row i of one matrix times row j of another, which is stored by columns."""
+def sparse_products(
+    rows: Compressed, by_columns: Compressed, left: Array, right: Array, out: Array
+) -> None:
+    """`out[i, j]` = xᵢ·yⱼ - left[i] - right[j], for rows y that are stored by columns."""
     (pointers, columns, values), (starts, members, entries) = rows, by_columns
+    sums = np.empty(out.shape[1], values.dtype)
     for i in range(len(out)):
-        line = out[i]
-        for j in range(len(line)):
-            line[j] = 0
+        for j in range(len(sums)):
+            sums[j] = -left[i] - right[j]
         for place in range(pointers[i], pointers[i + 1]):
             column, value = columns[place], values[place]
             for other in range(starts[column], starts[column + 1]):
-                line[members[other]] += value * entries[other]
+                sums[members[other]] += value * entries[other]
+        line = out[i]
+        for j in range(len(sums)):
+            line[j] = sums[j]
 
 
 @compiled

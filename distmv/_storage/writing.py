@@ -11,6 +11,7 @@ import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
+from distmv._blocks.progress import stage
 from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import BLOCK_BYTES, Source, in_chunks, is_sparse, row_bytes
 from distmv._numerics.arrays import Array, Rows, spans
@@ -151,6 +152,7 @@ def _writable(location: Location) -> zarr.Array[Any]:
     return array.with_config({"write_empty_chunks": True})  # so an absent chunk means damage
 
 
+@stage("writing")
 def _write_block(targets: list[_Target], blocks: list[Rows], rows: slice) -> list[tuple[int, int]]:
     """Returns the longest text and the number of sparse entries of each block."""
     tallies = []

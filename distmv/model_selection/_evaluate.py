@@ -16,7 +16,7 @@ from sklearn.base import clone
 
 from distmv._blocks import sources
 from distmv._blocks.graph import Graph
-from distmv._blocks.progress import with_progress
+from distmv._blocks.progress import stage, with_progress
 from distmv._blocks.runner import map_in_process
 from distmv._methods.fold_moments import FoldMoments
 from distmv._numerics.arrays import spans
@@ -81,7 +81,7 @@ def evaluate(
             small += [(family, fold) for fold in todo]
         else:
             large += [partial(_on_fold, data, folds[fold], family, fold) for fold in todo]
-    yield from (step() for step in with_progress("distmv: search", large))
+    yield from (step() for step in with_progress("search", large))
     for batch in spans(len(small), _TASKS_PER_CHECKPOINT if in_steps else max(len(small), 1)):
         graph = Graph()
         (blocks,) = graph.blocks(data.sources, [slice(0, data.n_rows)])
@@ -154,6 +154,7 @@ def _attempt(family: Job, fold: int, number: int, work: Callable[[Any, Outcome],
     return outcome
 
 
+@stage("search")
 def _on_fold(data: Data, fold: Fold, family: Job, number: int) -> list[Outcome]:
     train, test = (data.cut(rows, fold.train, family.first) for rows in (fold.train, fold.test))
     problem = None  # built by the first candidate that gets so far

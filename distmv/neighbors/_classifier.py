@@ -11,6 +11,7 @@ from distmv._data.labels import as_labels
 from distmv._data.views import View
 from distmv._methods.votes import Voters
 from distmv._numerics.arrays import Array
+from distmv._numerics.columns import Scaling
 from distmv.neighbors._nca import NeighborhoodComponentsAnalysis
 
 
@@ -23,7 +24,9 @@ class NCAClassifier(ClassifierMixin, NeighborhoodComponentsAnalysis):  # type: i
 
     def _keep_rows(self, view: View, labels: View, classes: Array, mean: Array) -> None:
         self.classes_ = classes
-        self.voters_ = Voters.of(self._projection(mean), view, labels, classes)
+        self.voters_ = Voters.of(
+            self._projection(Scaling(mean, np.ones(len(mean)))), view, labels, classes
+        )
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's share of the vote, of shape (n_rows, n_classes)."""
@@ -32,8 +35,9 @@ class NCAClassifier(ClassifierMixin, NeighborhoodComponentsAnalysis):  # type: i
 
     def predict(self, X: Any) -> Any:
         """The class with the most votes, of shape (n_rows,)."""
-        shares, classes = self.predict_proba(X), self.classes_
-        return map_rows(_winners, [shares], classes, row_shape=(), dtype=classes.dtype)
+        view = self._new_view(X)
+        winners, classes = self.voters_.winners(view), self.classes_
+        return map_rows(_named, [winners], classes, row_shape=(), dtype=classes.dtype)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are classified correctly."""
@@ -45,8 +49,8 @@ class NCAClassifier(ClassifierMixin, NeighborhoodComponentsAnalysis):  # type: i
         return float(right / total)
 
 
-def _winners(classes: Array, blocks: list[Array], rows: slice) -> Array:
-    return np.asarray(classes[blocks[0].argmax(axis=1)])
+def _named(classes: Array, blocks: list[Array], rows: slice) -> Array:
+    return np.asarray(classes[blocks[0]])
 
 
 def _count_right(_: None, blocks: list[Array], rows: slice) -> Array:

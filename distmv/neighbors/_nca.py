@@ -208,7 +208,8 @@ class NeighborhoodComponentsAnalysis(
         )
 
     def _new_view(self, X: Any) -> View:
-        check_is_fitted(self)
+        if not hasattr(self, "components_"):  # scikit-learn's check takes longer than a small call
+            check_is_fitted(self, "components_")
         view = as_view(X, "X")
         if view.width != self.n_features_in_:
             raise ValueError(
@@ -218,8 +219,7 @@ class NeighborhoodComponentsAnalysis(
         require_columns(view, view.width, getattr(self, "feature_names_in_", None))
         return view
 
-    def _projection(self, origin: Array) -> LinearProjection:
-        scaling = Scaling(origin, np.ones(len(origin)))
+    def _projection(self, scaling: Scaling) -> LinearProjection:
         return LinearProjection(scaling, self.components_.T, np.zeros(len(self.components_)))
 
     def transform(self, X: Any) -> Any:
@@ -235,7 +235,7 @@ class NeighborhoodComponentsAnalysis(
             NumPy for in-memory input; a lazy Dask array for Dask or Zarr input.
         """
         view = self._new_view(X)
-        embedded = self._projection(np.zeros(view.width)).apply(view)
+        embedded = self._projection(Scaling.identity(view.width)).apply(view)
         if is_lazy(embedded) and self._gives_frames:  # scikit-learn's frames are never lazy
             return self._as_output(embedded.compute(), [view], None)
         return embedded

@@ -13,6 +13,8 @@ from tests.samples import chunkings
 RNG = np.random.default_rng(0)
 INPUTS = {
     "wide": RNG.normal(size=(1300, 140)).astype(np.float32),
+    "very wide": RNG.normal(size=(200, 2500)) + 1e3 * (np.arange(200)[:, None] % 2),
+    "wide ties": RNG.integers(0, 2, size=(60, 1200))[np.arange(200) % 60],
     "tree": RNG.normal(size=(1500, 2)),
     "ties": RNG.integers(0, 3, size=(700, 10), dtype=np.uint8),
     "ties in a tree": RNG.integers(0, 9, size=(1500, 2)) ** 2 // 9,
@@ -39,6 +41,7 @@ def test_equals_a_plain_search(name):
     X = INPUTS[name]
     assert_plain_search(kneighbors(X, 7), X, 7)
     assert_plain_search(kneighbors(X, 7, queries=X[::-9]), X, 7, X[::-9])
+    assert_plain_search(kneighbors(X, 7, queries=X[3:5]), X, 7, X[3:5])
 
 
 @settings(max_examples=6)
@@ -77,6 +80,7 @@ def test_sparse_rows_are_never_made_dense(change, monkeypatch):
     X, queries = change(scattered(2300, 0)), change(scattered(60, 1))
     rows, asked = sp.csr_array(X), sp.csr_array(queries)
     assert_plain_search(kneighbors(X, 5, queries=asked), X, 5, queries)
+    assert_plain_search(kneighbors(rows, 5, queries=asked[:4]), X, 5, queries[:4])
     monkeypatch.setattr(sp.csr_array, "toarray", None)
     assert_plain_search(kneighbors(rows, 5), X, 5)
     assert_plain_search(kneighbors(rows, 5, queries=asked), X, 5, queries)

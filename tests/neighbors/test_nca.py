@@ -95,11 +95,20 @@ def test_votes_and_perplexity_follow_the_softmax(small_blocks):
     np.testing.assert_allclose(model.predict_proba(X_TEST), votes @ np.eye(2)[Y], atol=1e-12)
     np.testing.assert_allclose(model.predict_proba(X_TEST[7:8]), model.predict_proba(X_TEST)[7:8])
     np.testing.assert_allclose(model.predict_proba(X_TEST * 1e6).sum(axis=1), 1)
-    distances = cdist(model.transform(X), model.transform(X), "sqeuclidean") + np.diag(
-        [np.inf] * 400
-    )
+    distances = cdist(model.transform(X), model.transform(X), "sqeuclidean")
+    np.fill_diagonal(distances, np.inf)
     perplexity = np.exp(entropy(softmax(-distances, axis=1), axis=1)).mean()
     assert model.effective_n_neighbors_ == pytest.approx(perplexity)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, lambda rows: da.from_array(rows, 150)])
+def test_votes_of_many_small_classes(small_blocks, wrap):
+    labels = np.argsort(np.argsort(X[:, 0])) // 4
+    model = NCAClassifier(2).fit(wrap(X), labels)
+    votes = softmax(-cdist(model.transform(X_TEST), model.transform(X), "sqeuclidean"), axis=1)
+    shares = votes @ np.eye(100)[labels]
+    np.testing.assert_allclose(model.predict_proba(X_TEST), shares, atol=1e-12)
+    np.testing.assert_array_equal(model.predict(X_TEST), shares.argmax(axis=1))
 
 
 @pytest.mark.parametrize("widest", [2048, 4])

@@ -134,3 +134,18 @@ def test_linear_cca_ignores_the_units_of_columns_without_regularisation():
     expected = KCCA(2, c=0).fit_transform(TRAIN[:2])
     actual = KCCA(2, c=0).fit_transform([view * units for view in TRAIN[:2]])
     assert_same_scores(actual, expected, up_to_sign=True)
+
+
+@pytest.mark.parametrize("offset", [0, 1e8])
+def test_a_long_linear_transform_equals_its_parts(offset):
+    views = [view + offset for view in curved_views(400_000)]
+    model = KCCA(2).fit([view[:500] for view in views])
+    scores = model.transform(views)
+    expected = (views[0] - views[0][:500].mean(axis=0)) @ model.weights[0]
+    np.testing.assert_allclose(scores[0], expected, atol=1e-5)
+    np.testing.assert_allclose(
+        model.transform([views[0][-1:], None])[0], scores[0][-1:], atol=1e-12
+    )
+    views[1][399_990, 2] = np.inf
+    with pytest.raises(ValueError, match="view 1 contains infinity at row 399990, column 2"):
+        model.transform(views)

@@ -7,6 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression
 from sklearn.manifold import LocallyLinearEmbedding, SpectralEmbedding
 
+import distmv
 from distmv._methods import spectra
 from distmv._numerics import lowest
 from distmv.datasets import make_swiss_rolls
@@ -134,17 +135,24 @@ def test_rough_eigenvectors_do_not_spoil_new_rows(n_rows, affinity):
 
 @pytest.mark.parametrize("method", ["laplacian", "lle", "ltsa"])
 @pytest.mark.parametrize("scale", [False, True])
-def test_very_sparse_views_give_the_dense_result(method, scale, small_blocks):
+def test_very_sparse_views_give_the_dense_result(method, scale, tmp_path):
+    def lazily_sparse(view):
+        distmv.write_views(
+            path := tmp_path / str(len(list(tmp_path.iterdir()))), [sp.csr_array(view)]
+        )
+        return distmv.open_views(path)[0]
+
     # Each row lights the few columns near its place along a line.
     rng = np.random.default_rng(0)
     places = rng.uniform(0, 200, (900, 1))
     views = [np.maximum(width - np.abs(places - np.arange(200)), 0) for width in (4, 5)]
     views = [view * rng.uniform(0.9, 1.1, view.shape) for view in views]
     model = ManifoldCCA(method=method, n_neighbors=25, scale=scale, manifold_dimension=1)
-    dense, sparse = (
+    dense, sparse, chunked = (
         model.fit([wrap(view[:800]) for view in views]).transform(
             [wrap(view[750:]) for view in views]
         )
-        for wrap in (np.asarray, sp.csr_array)
+        for wrap in (np.asarray, sp.csr_array, lazily_sparse)
     )
     np.testing.assert_allclose(sparse, dense, atol=1e-4)
+    np.testing.assert_allclose(chunked, dense, atol=1e-4)
