@@ -16,6 +16,7 @@ def table_file(inputs: Inputs, kind: str) -> Result:
     n_rows = inputs.size(2_100_000 if kind == "csv" else 5_000_000)
     columns = ", ".join(f"random() x{number}" for number in range(50))
     query = f"COPY (SELECT {columns} FROM range({n_rows})) TO '{inputs.scratch}/table.{kind}'"
+    duckdb.execute("SET enable_progress_bar = false")
     duckdb.execute(query)
     return Result(0, (inputs.scratch / f"table.{kind}").stat().st_size / 2**20)
 
@@ -34,6 +35,7 @@ def import_table(inputs: Inputs, kind: str, way: str) -> Result:
         array = zarr.create_array(
             path, shape=(0, 50), chunks=(8192, 50), dtype="f8", compressors=codecs, overwrite=True
         )
+        duckdb.execute("SET enable_progress_bar = false")
         for batch in duckdb.sql(f"FROM '{file}'").to_arrow_reader(40_960):
             array.append(batch.to_tensor().to_numpy())
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from dask.system import CPU_COUNT
 
 from distmv._blocks.sources import Reader
 from distmv._data.views import as_view
@@ -19,8 +20,10 @@ from distmv._storage.tables import Table, TableOptions, first_value, naming
 from distmv._storage.views import PathLike, view_entries
 from distmv._storage.writing import append_members, write_members
 
-# Beyond this, DuckDB spills the pairing of rows to disk.
-_DATABASE_SETTINGS = {"memory_limit": "512MB", "autoinstall_known_extensions": False}
+_DATABASE_SETTINGS = {"autoinstall_known_extensions": False, "threads": 1}
+# Beyond this, DuckDB spills the pairing of rows to disk. Each thread and column has its buffers.
+_DATABASE_BYTES, _THREAD_BYTES, _COLUMN_BYTES = 256 * 2**20, 128 * 2**20, 128 * 2**10
+_MOST_THREADS, _WIDEST_ON_THREADS = 4, 1000
 
 _Stream = Iterator[dict[str, Array]]
 
@@ -128,6 +131,7 @@ def _open_tables(
         spill = {"temp_directory": stack.enter_context(tempfile.TemporaryDirectory())}
         database = require("duckdb", "tables").connect(config=_DATABASE_SETTINGS | spill)
         stack.enter_context(database).execute("SET enable_progress_bar = false")
+        database.execute("SET disable_parquet_prefetching = true")  # it holds whole row groups
         for number, (name, path) in enumerate(paths.items()):
             tables[name] = table = Table(database, path, options, f"table_{number}")
             if options.id_column not in (None, *table.types):
@@ -135,6 +139,7 @@ def _open_tables(
                     f"{path} has no column {options.id_column!r}. It has {list(table.types)[:9]}. "
                     "If rows lie above the header, pass --skip-rows."
                 )
+        _set_resources(database, max(len(table.types) for table in tables.values()))
     known = [column for table in tables.values() for column in table.types]
     for column in (options.label_column, *options.drop):
         if column not in (None, *known):
@@ -143,6 +148,12 @@ def _open_tables(
         with naming(table.path):
             table.require_numbers()
     return tables
+
+
+def _set_resources(database: Any, width: int) -> None:
+    threads = min(CPU_COUNT, _MOST_THREADS) if width <= _WIDEST_ON_THREADS else 1
+    limit = _DATABASE_BYTES + threads * (_THREAD_BYTES + width * _COLUMN_BYTES)
+    database.execute(f"SET threads = {threads}; SET memory_limit = '{limit}B'")
 
 
 def _streams(

@@ -14,6 +14,7 @@ from distmv._extras import require
 from distmv._numerics.arrays import Array
 from distmv._storage.location import natural_order
 
+MOST_COLUMNS = 100_000
 _BATCH_BYTES = 16 * 2**20
 _NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL.*|BOOLEAN")
 
@@ -78,11 +79,14 @@ class Table:
 
     def _parquet(self) -> Any:
         files = self.path.rglob("*.parquet") if self.path.is_dir() else [self.path]
-        ordered = sorted(map(str, files), key=natural_order)
+        if not (ordered := sorted(map(str, files), key=natural_order)):
+            raise ValueError(f"The folder {self.path} holds no .parquet file.")
+        schema = require("pyarrow.parquet", "tables").read_schema(ordered[0])
+        self._require_width(len(schema))
         relation = self.database.read_parquet(
             list(map(glob.escape, ordered)), hive_partitioning=False, union_by_name=True
         )
-        pandas = require("pyarrow.parquet", "tables").read_schema(ordered[0]).pandas_metadata or {}
+        pandas = schema.pandas_metadata or {}
         index = {name for name in pandas.get("index_columns", []) if isinstance(name, str)}
         if self.options.id_column is None and (unused := sorted(index - self._left_out)):
             raise ValueError(
@@ -92,15 +96,16 @@ class Table:
         self._left_out |= index
         return relation
 
-    def _require_only_titles_skipped(self, settings: dict[str, Any]) -> None:
+    def _first_lines(self, count: int) -> list[list[str]]:
+        """Lines as they are, cut at every usual separator."""
+        query = "FROM read_csv(?, auto_detect = false, columns = {'line': 'VARCHAR'}, delim = ?, "
+        query += "quote = '', header = false) LIMIT ?"
+        lines = self.database.execute(query, [glob.escape(str(self.path)), "\x1f", count])
+        return [re.split(r"[,;\t|]", line or "") for (line,) in lines.fetchall()]
+
+    def _require_only_titles_skipped(self, skipped: int) -> None:
         """The reader skips all that lies above the last change in the number of cells."""
-        file = glob.escape(str(self.path))
-        sniff = "SELECT SkipRows FROM sniff_csv(?, header = ?, comment = '', quote = '\"')"
-        ((skipped,),) = self.database.execute(sniff, [file, settings["header"]]).fetchall()
-        lines = "FROM read_csv(?, auto_detect = false, columns = {'line': 'VARCHAR'}, delim = ?, "
-        lines += "quote = '', header = false) LIMIT ?"
-        for (line,) in self.database.execute(lines, [file, "\x1f", skipped]).fetchall():
-            cells = re.split(r"[,;\t|]", line or "")
+        for cells in self._first_lines(skipped):
             if 2 * sum(_is_number(cell.strip()) for cell in cells) >= len(cells):
                 raise ValueError(
                     f"The number of cells in {self.path} changes after line {skipped}, and the "
@@ -108,35 +113,50 @@ class Table:
                     "--skip-rows."
                 )
 
+    def _require_width(self, width: int) -> None:
+        if width > MOST_COLUMNS:
+            raise ValueError(
+                f"{self.path} has {width:,} columns, and a table may have {MOST_COLUMNS:,}. If "
+                "its rows are the features, transpose it. Else save it as .npy, AnnData or Zarr."
+            )
+
     def _csv(self) -> Any:
-        options = self.options
-        settings = {
-            "header": options.header is not False,
-            "decimal": options.decimal,
-            # Guessing integers from the first rows would round the later ones.
-            "auto_type_candidates": ["DOUBLE", "VARCHAR"],
-            "hive_partitioning": False,
-            "comment": "",
-            "quotechar": '"',
-        } | ({} if options.skip_rows is None else {"skiprows": options.skip_rows})
-        relation = self.database.read_csv(glob.escape(str(self.path)), **settings)
-        names = relation.columns
-        if len(names) == 1 and re.search(r"[,;\t|]", names[0]):
+        """The dialect is worked out once, since that takes seconds for a wide table."""
+        options, file = self.options, glob.escape(str(self.path))
+        self._require_width(max(map(len, self._first_lines(20)), default=0))
+        header, skip = options.header is not False, options.skip_rows
+        # Guessing integers from the first rows would round the later ones.
+        sniff = "SELECT Delimiter, Escape, SkipRows, Columns FROM sniff_csv(?, header = ?, "
+        sniff += "decimal_separator = ?, auto_type_candidates = ['DOUBLE', 'VARCHAR'], "
+        sniff += "comment = '', quote = '\"'" + (")" if skip is None else f", skip = {int(skip)})")
+        found = self.database.execute(sniff, [file, header, options.decimal]).fetchall()
+        ((delimiter, escape, skipped, columns),) = found
+        types = {column["name"]: column["type"] for column in columns}
+        if len(types) == 1 and re.search(r"[,;\t|]", columns[0]["name"]):
             raise ValueError(
                 f"The lines of {self.path} have unequal numbers of cells. Look for a line that is "
                 "cut short or holds only spaces."
             )
-        if options.skip_rows is None:
-            self._require_only_titles_skipped(settings)
-        if options.header is None and 2 * sum(map(_is_number, names)) > len(names):
+        if skip is None:
+            self._require_only_titles_skipped(skipped)
+        if options.header is None and 2 * sum(map(_is_number, types)) > len(types):
             raise ValueError(
                 f"The first row of {self.path} holds numbers, which could be names or data. Say "
                 "which, with --header or --no-header."
             )
-        text = {c: "VARCHAR" for c in (options.id_column, options.label_column) if c in names}
-        if not text:
-            return relation
-        return self.database.read_csv(glob.escape(str(self.path)), dtype=text, **settings)
+        text = {c: "VARCHAR" for c in (options.id_column, options.label_column) if c in types}
+        return self.database.read_csv(
+            file,
+            auto_detect=False,
+            columns=types | text,
+            header=header,
+            skiprows=skipped,
+            delimiter=delimiter,
+            quotechar='"',
+            escapechar=escape if len(escape) == 1 else '"',
+            decimal=options.decimal,
+            hive_partitioning=False,
+        )
 
     def _first(self, column: str, condition: str) -> Any:
         """The first value of a column that meets a condition on `cell`."""

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import distmv
-from distmv._storage import tables, writing
+from distmv._storage import importing, tables, writing
 
 CLEAN = "id,a,b b,kind\n007,1,2.5,x\n8,-3,4e2,y y\n9,5,6,x\n"
 VALUES = [[1, 2.5], [-3, 400], [5, 6]]
@@ -116,3 +116,26 @@ def test_parquet_parts_of_different_types_and_a_pandas_index(tmp_path):
 def test_empty_rows_without_ids(tmp_path):
     views = imported(tmp_path, ["a,b\n1,2\n,\n3,4\n,\n", "c,d\n5,6\n,\n7,8\n"])
     np.testing.assert_array_equal(np.hstack(views), [[1, 2, 5, 6], [3, 4, 7, 8]])
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_table_as_wide_as_a_genome(tmp_path, suffix):
+    frame = pd.DataFrame(np.arange(18_000.0).reshape(3, -1)).add_prefix("gene ")
+    getattr(frame, f"to_{suffix}")(file := tmp_path / f"t.{suffix}", index=False)
+    distmv.import_files(tmp_path / "s", {"v": file})
+    np.testing.assert_array_equal(distmv.open_views(tmp_path / "s")[0], frame)
+
+
+def test_a_table_past_the_widest_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="100,001 columns, and a table may have 100,000"):
+        imported(tmp_path, ["a," * 100_000 + "a\n" + "1," * 100_000 + "1\n"])
+
+
+def test_a_row_group_larger_than_the_readers_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(importing, "CPU_COUNT", 1)
+    monkeypatch.setattr(importing, "_DATABASE_BYTES", 0)
+    monkeypatch.setattr(importing, "_THREAD_BYTES", 40 * 2**20)
+    frame = pd.DataFrame(np.random.default_rng(0).random((1_000_000, 6))).add_prefix("x")
+    frame.to_parquet(tmp_path / "t.parquet")
+    distmv.import_files(tmp_path / "s", {"v": tmp_path / "t.parquet"})
+    np.testing.assert_array_equal(distmv.open_views(tmp_path / "s")[0], frame)
