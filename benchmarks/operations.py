@@ -72,43 +72,48 @@ def hundred_million(inputs: Inputs) -> None:
         run(f"{n_rows} rows", generated_fit, n_rows)
 
 
-def planned_fit(inputs: Inputs, name: str, n_rows: int, settings: dict) -> Result:
+def planned_fit(inputs: Inputs, name: str, shape: tuple[int, int], settings: dict) -> Result:
     import distmv
 
-    labels = None
+    (n_rows, width), labels = shape, None
     if name == "NCAClassifier":
-        model = distmv.neighbors.NCAClassifier(10, max_iter=6)
-        data, labels = distmv.datasets.make_hidden_classes(n_rows, 50)
+        model = distmv.neighbors.NCAClassifier(max_iter=6, **settings)
+        data, labels = distmv.datasets.make_hidden_classes(n_rows, width)
+    elif (name, width) == ("ManifoldCCA", 3):
+        model = distmv.nonparametric.ManifoldCCA(2, **settings)
+        data = distmv.datasets.make_swiss_rolls(n_rows)[0]
     else:
         model = getattr(distmv.nonparametric, name)(2, **settings)
-        rolls = name == "ManifoldCCA"
-        data = (
-            distmv.datasets.make_swiss_rolls(n_rows)[0] if rolls else stored_signal(inputs, n_rows)
-        )
+        data = stored_signal(inputs, n_rows, 3 if name in ("KGCCA", "KTCCA") else 2, width)
     with small_cluster() as client:
         result = measure_on(client, lambda: model.fit(data, labels).solver_)
-    return result.scored(planned_mb=round(model.plan(data).worker_bytes / 2**20))
+    planned = model.plan(data).worker_bytes / 2**20
+    return result.scored(planned_mb=round(planned), ratio=round(planned / result.megabytes, 2))
 
 
 @benchmark
 def planned_memory(inputs: Inputs) -> None:
     """the highest worker's peak, beside the plan's"""
-    for name, n_rows, settings in (
-        ("KCCA", 300_000, {}),
-        ("KCCA", 300_000, {"kernel": "rbf", "rank": 1000}),
-        ("KCCA", 150_000, {"kernel": "rbf"}),
-        ("ManifoldCCA", 100_000, {}),
-        ("ManifoldCCA", 1_000_000, {}),
-        ("NCAClassifier", 400_000, {}),
+    rbf = {"kernel": "rbf"}
+    for name, n_rows, width, settings in (
+        ("KCCA", 300_000, 100, {}),
+        ("KCCA", 300_000, 100, rbf | {"rank": 1000}),
+        ("KCCA", 150_000, 100, rbf),
+        ("KCCA", 40_000, 1500, {}),
+        ("KCCA", 10_000, 8000, rbf),
+        ("KCCA", 4000, 100, rbf),
+        ("KCCA", 30_000, 20, rbf | {"solver": "randomized", "rank": 600}),
+        ("KGCCA", 100_000, 40, rbf | {"rank": 800}),
+        ("KTCCA", 100_000, 40, rbf | {"rank": 300}),
+        ("ManifoldCCA", 100_000, 3, {}),
+        ("ManifoldCCA", 1_000_000, 3, {}),
+        ("ManifoldCCA", 20_000, 400, {"method": "lle"}),
+        ("NCAClassifier", 400_000, 50, {"n_components": 10}),
+        ("NCAClassifier", 60_000, 1000, {"n_components": 20}),
+        ("NCAClassifier", 5000, 20, {"n_components": 2}),
     ):
-        run(
-            f"{name}, {n_rows}, {settings}",
-            planned_fit,
-            inputs,
-            name,
-            inputs.size(n_rows),
-            settings,
-        )
+        shape = inputs.size(n_rows), width
+        run(f"{name}, {shape}, {settings}", planned_fit, inputs, name, shape, settings)
 
 
 def with_workers(inputs: Inputs, n_workers: int) -> Result:

@@ -1,5 +1,7 @@
 """The `distmv` command."""
 
+import atexit
+import gc
 import json
 import sys
 import warnings
@@ -11,6 +13,9 @@ from distmv.cli._arguments import parser
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    if argv is None:  # the process is ours, and a fifth of a short run would go to collecting
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     try:
         from distmv.cli._commands import run  # only now, so that --help is instant
 
