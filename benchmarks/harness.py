@@ -1,6 +1,7 @@
 """Times each contender in a fresh process. Peak memory is read from Linux's /proc."""
 
 import gc
+import logging
 import multiprocessing
 import os
 import re
@@ -79,6 +80,7 @@ def small_cluster(n_workers: int = 2) -> Iterator[Any]:
         memory_limit="1GB",
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
+        silence_logs=logging.CRITICAL,
     ) as client:
         yield client
 

@@ -1,7 +1,9 @@
 """Importing, very long data, planned memory, and the cost of more workers."""
 
 import time
+import warnings
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 
@@ -54,6 +56,23 @@ def importing(inputs: Inputs) -> None:
         print(f"  -> {ours.seconds / bare.seconds:.2f}× the time")
 
 
+def with_traffic(client, work) -> Result:
+    """One run, with its tasks, the bytes that workers sent each other, and the scheduler's time."""
+
+    def worker_counts(dask_worker) -> tuple[int, int]:
+        return dask_worker.state.executed_count, dask_worker.transfer_outgoing_bytes_total
+
+    def counters() -> np.ndarray:
+        # In a local cluster the scheduler's thread also serves the client's connection.
+        busy = client.run_on_scheduler(time.thread_time)
+        return np.append(np.sum(list(client.run(worker_counts).values()), axis=0), busy)
+
+    before = counters()
+    result = measure_on(client, work)
+    tasks, moved, busy = counters() - before
+    return result.scored(tasks=tasks, moved_mb=moved / 2**20, scheduler_seconds=busy)
+
+
 def generated_fit(n_rows: int) -> Result:
     import distmv
 
@@ -61,7 +80,7 @@ def generated_fit(n_rows: int) -> Result:
     model = distmv.nonparametric.KCCA(2, kernel="rbf", solver="nystroem", rank=100)
     with small_cluster() as client:
         model.fit(head(views, 500_000))
-        result = measure_on(client, partial(model.fit, views))
+        result = with_traffic(client, partial(model.fit, views))
     return result.scored(microseconds_a_row=1e6 * result.seconds / n_rows)
 
 
@@ -85,35 +104,59 @@ def planned_fit(inputs: Inputs, name: str, shape: tuple[int, int], settings: dic
     else:
         model = getattr(distmv.nonparametric, name)(2, **settings)
         data = stored_signal(inputs, n_rows, 3 if name in ("KGCCA", "KTCCA") else 2, width)
-    with small_cluster() as client:
+    with small_cluster() as client, warnings.catch_warnings(action="ignore"):
         result = measure_on(client, lambda: model.fit(data, labels).solver_)
-    planned = model.plan(data).worker_bytes / 2**20
+        planned = model.plan(data).worker_bytes / 2**20
     return result.scored(planned_mb=round(planned), ratio=round(planned / result.megabytes, 2))
 
 
-@benchmark
-def planned_memory(inputs: Inputs) -> None:
-    """the highest worker's peak, beside the plan's"""
-    rbf = {"kernel": "rbf"}
-    for name, n_rows, width, settings in (
-        ("KCCA", 300_000, 100, {}),
-        ("KCCA", 300_000, 100, rbf | {"rank": 1000}),
-        ("KCCA", 150_000, 100, rbf),
-        ("KCCA", 40_000, 1500, {}),
-        ("KCCA", 10_000, 8000, rbf),
-        ("KCCA", 4000, 100, rbf),
-        ("KCCA", 30_000, 20, rbf | {"solver": "randomized", "rank": 600}),
-        ("KGCCA", 100_000, 40, rbf | {"rank": 800}),
-        ("KTCCA", 100_000, 40, rbf | {"rank": 300}),
-        ("ManifoldCCA", 100_000, 3, {}),
-        ("ManifoldCCA", 1_000_000, 3, {}),
-        ("ManifoldCCA", 20_000, 400, {"method": "lle"}),
-        ("NCAClassifier", 400_000, 50, {"n_components": 10}),
-        ("NCAClassifier", 60_000, 1000, {"n_components": 20}),
-        ("NCAClassifier", 5000, 20, {"n_components": 2}),
-    ):
+RBF = {"kernel": "rbf"}
+# The plan's constants were set on these fits.
+CALIBRATED_FITS = (
+    ("KCCA", 300_000, 100, {}),
+    ("KCCA", 300_000, 100, RBF | {"rank": 1000}),
+    ("KCCA", 150_000, 100, RBF),
+    ("KCCA", 40_000, 1500, {}),
+    ("KCCA", 10_000, 8000, RBF),
+    ("KCCA", 4000, 100, RBF),
+    ("KCCA", 30_000, 20, RBF | {"solver": "randomized", "rank": 600}),
+    ("KGCCA", 100_000, 40, RBF | {"rank": 800}),
+    ("KTCCA", 100_000, 40, RBF | {"rank": 300}),
+    ("ManifoldCCA", 100_000, 3, {}),
+    ("ManifoldCCA", 1_000_000, 3, {}),
+    ("ManifoldCCA", 20_000, 400, {"method": "lle"}),
+    ("NCAClassifier", 400_000, 50, {"n_components": 10}),
+    ("NCAClassifier", 60_000, 1000, {"n_components": 20}),
+    ("NCAClassifier", 5000, 20, {"n_components": 2}),
+)
+OTHER_FITS = (
+    ("KCCA", 70_000, 60, {"kernel": "poly"}),
+    ("KCCA", 200_000, 30, {"kernel": "laplacian", "rank": 400}),
+    ("KCCA", 20_000, 50, RBF | {"solver": "randomized", "rank": 300}),
+    ("KGCCA", 80_000, 600, {}),
+    ("KTCCA", 400_000, 25, {}),
+    ("ManifoldCCA", 40_000, 200, {}),
+    ("ManifoldCCA", 60_000, 3, {"method": "ltsa"}),
+    ("NCAClassifier", 100_000, 300, {"n_components": 8}),
+)
+
+
+def planned_fits(inputs: Inputs, fits: tuple) -> None:
+    for name, n_rows, width, settings in fits:
         shape = inputs.size(n_rows), width
         run(f"{name}, {shape}, {settings}", planned_fit, inputs, name, shape, settings)
+
+
+@benchmark
+def planned_memory_calibrated(inputs: Inputs) -> None:
+    """the highest worker's peak, beside the plan's"""
+    planned_fits(inputs, CALIBRATED_FITS)
+
+
+@benchmark
+def planned_memory_other(inputs: Inputs) -> None:
+    """the same, on fits that set none of the plan's constants"""
+    planned_fits(inputs, OTHER_FITS)
 
 
 def with_workers(inputs: Inputs, n_workers: int) -> Result:
@@ -122,19 +165,9 @@ def with_workers(inputs: Inputs, n_workers: int) -> Result:
     views = stored_signal(inputs, inputs.size(1_000_000))
     model = distmv.nonparametric.KCCA(2, kernel="rbf", solver="nystroem", rank=inputs.size(500))
     with small_cluster(n_workers) as client:
-        # In a local cluster the scheduler's thread also serves the client's connection.
-        clock = partial(client.run_on_scheduler, time.thread_time)
-        start = clock()
-        result = measure_on(client, partial(model.fit, views))
-        busy = clock() - start
-        counts = client.run(
-            lambda dask_worker: (
-                dask_worker.state.executed_count,
-                dask_worker.transfer_outgoing_bytes_total,
-            )
-        )
-    tasks, moved = np.sum(list(counts.values()), axis=0)
-    return result.scored(tasks=tasks, moved_mb=moved / 2**20, scheduler_seconds=busy)
+        for module in ("distmv._methods.streamed", "distmv._storage.reading"):
+            client.run(lambda module=module: bool(import_module(module)))
+        return with_traffic(client, partial(model.fit, views))
 
 
 @benchmark

@@ -3,11 +3,14 @@
 from typing import Any, Self
 
 import dask.array as da
+import numpy as np
+from dask.delayed import delayed
 from sklearn import get_config
 
-from distmv._blocks.sources import as_dask, is_lazy
+from distmv._blocks.sources import as_array, as_dask, is_lazy
 from distmv._data.views import View
 from distmv._extras import require
+from distmv._numerics.arrays import slices_of
 from distmv._parameters import choice
 
 
@@ -36,14 +39,30 @@ class FrameOutput:
     def _as_output(self, values: Any, given: list[View], columns: Any) -> Any:
         if not self._gives_frames:
             return values
-        index = next((view.index for view in given if view.index is not None), None)
-        if not isinstance(values, da.Array):
-            index = as_dask(index).compute() if is_lazy(index) else index
-            return require("pandas", "frames").DataFrame(values, index, columns, copy=False)
-        frames = require("dask.dataframe", "frames")
-        if index is None:
-            return frames.from_dask_array(values, columns)
-        ids = as_dask(index if is_lazy(index) else index.to_numpy()).rechunk(values.chunks[:1])
-        rows = frames.from_dask_array(ids, "index").to_frame().set_index("index", sort=False).index
-        name = None if is_lazy(index) else index.name
-        return frames.from_dask_array(values, columns, rows.rename(name))
+        view = next((own for own in given if own.index is not None), given[0])
+        index = view.index if view.lazy_index is None else view.lazy_index
+        if isinstance(values, da.Array):
+            return _lazy_frame(values, view, columns)
+        index = as_array(index).compute() if is_lazy(view.index) else index
+        return require("pandas", "frames").DataFrame(values, index, columns, copy=False)
+
+
+def _lazy_frame(values: da.Array, view: View, columns: Any) -> Any:
+    frames, pandas = require("dask.dataframe", "frames"), require("pandas", "frames")
+    if view.index is None:
+        return frames.from_dask_array(values, columns)
+    if view.lazy_index is not None:
+        like_input = values.rechunk({0: view.index.chunks[0]})
+        return frames.from_dask_array(like_input, columns, view.lazy_index)
+    if is_lazy(view.index):
+        ids = as_dask(view.index).rechunk(values.chunks[:1])
+        pieces, no_ids = list(ids.to_delayed()), np.empty(0, ids.dtype)
+    else:
+        pieces = [view.index[rows] for rows in slices_of(list(values.chunks[0]))]
+        no_ids = view.index[:0]
+    parts = [
+        delayed(pandas.DataFrame)(block, piece, columns)
+        for block, piece in zip(values.to_delayed().ravel(), pieces, strict=True)
+    ]
+    empty = pandas.DataFrame(np.empty((0, values.shape[1]), values.dtype), no_ids, columns)
+    return frames.from_delayed(parts, empty, verify_meta=False)

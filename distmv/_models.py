@@ -53,6 +53,7 @@ class _ModelEncoder(Encoder):
         return {
             "fields": {name: self(own) for name, own in params.items()},
             "fitted": {name: self(own) for name, own in fitted.items()},
+            "output": value._output,
         }
 
 
@@ -62,7 +63,7 @@ class _ModelDecoder(Decoder):
         for name, state in node.get("fitted", {}).items():
             if _is_fitted_name(name):
                 vars(built)[name] = self(state)
-        return built
+        return built.set_output(transform=node["output"]) if node.get("output") else built
 
 
 def _is_fitted_name(name: str) -> bool:

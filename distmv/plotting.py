@@ -3,7 +3,9 @@
 Long and lazy inputs are sampled, by a fixed seed. Names and labels are drawn as plain text.
 """
 
+import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from distmv._data.labels import as_labels
 from distmv._data.survey import sample_numbers
 from distmv._data.views import as_view, as_views
 from distmv._extras import require
+from distmv._numerics.arrays import Array
 
 __all__ = [
     "plot_correlations",
@@ -25,7 +28,8 @@ __all__ = [
     "plot_search",
 ]
 
-_MOST_POINTS, _MOST_BINNED_ROWS, _MOST_NAMED_CLASSES = 20_000, 500_000, 20
+_MOST_POINTS, _MOST_BINNED_ROWS, _MOST_NAMED_CLASSES = 20_000, 500_000, 60
+_OTHERS = (0.8, 0.8, 0.8)
 
 
 def _axes(ax: Any) -> Any:
@@ -65,6 +69,7 @@ def plot_scores(
 
 def plot_correlations(model: Any, held_out: Sequence[Any], *, ax: Any = None) -> Any:
     """Each component's training correlation beside its correlation on the views `held_out`."""
+    model = getattr(model, "best_estimator_", model)
     tested, ax = metrics.correlations(model.transform(held_out)), _axes(ax)
     ax.plot(model.correlations_, "o-", label="Training")
     ax.plot(tested, "s-", label="Held out")
@@ -90,24 +95,63 @@ def plot_embedding(
         return ax
     values = sampled[0].astype(str) if sampled[0].dtype.kind == "O" else sampled[0]
     classes, numbers = np.unique(values, return_inverse=True)
-    if len(classes) > _MOST_NAMED_CLASSES:
-        is_number = values.dtype.kind in "iuf"
-        dots = ax.scatter(x, y, c=values if is_number else numbers, **_dots(len(x)))
-        ax.figure.colorbar(dots, ax=ax, label="Label" if is_number else "Label, in sorted order")
+    most = _MOST_NAMED_CLASSES if values.dtype.kind in "iu" else 20  # more make a quantity
+    if values.dtype.kind in "iufM" and len(classes) > most:
+        _colour_by_quantity(ax, x, y, values)
         return ax
-    matplotlib = require("matplotlib", "plot")
-    colours = matplotlib.colormaps["tab10" if len(classes) <= 10 else "tab20"]
-    ax.scatter(x, y, color=colours(numbers), **_dots(len(x)))
-    keys = [matplotlib.patches.Patch(color=colours(number)) for number in range(len(classes))]
-    legend = ax.legend(keys, [""] * len(keys), loc="center left", bbox_to_anchor=(1, 0.5))
-    for text, name in zip(legend.get_texts(), classes, strict=True):
-        text.set(text=str(name), parse_math=False)
+    if values.dtype.kind == "M":
+        classes = np.datetime_as_string(classes, "auto")
+    colours, named = _class_colours(np.bincount(numbers))
+    ax.scatter(x, y, color=colours[numbers], **_dots(len(x)))
+    names = {str(classes[number]): colours[number] for number in named}
+    if unnamed := len(classes) - len(named):
+        names[f"{unnamed:,} others"] = _OTHERS
+    _colour_key(ax, names)
     return ax
+
+
+def _colour_by_quantity(ax: Any, x: Array, y: Array, values: Array) -> None:
+    """Rows with no value are grey."""
+    dates, is_date = require("matplotlib.dates", "plot"), values.dtype.kind == "M"
+    scale = require("matplotlib", "plot").colormaps["viridis"].with_extremes(bad=_OTHERS)
+    levels = dates.date2num(values) if is_date else values
+    dots = ax.scatter(x, y, c=levels, cmap=scale, plotnonfinite=True, **_dots(len(x)))
+    bar = ax.figure.colorbar(dots, ax=ax, label="Label")
+    if is_date:
+        bar.ax.yaxis_date()
+
+
+def _class_colours(sizes: Array) -> tuple[Array, Array]:
+    """Each class's colour, and the classes that have one of their own: all, or the largest."""
+    maps = require("matplotlib", "plot").colormaps
+    tables = ["tab10"] if len(sizes) <= 10 else ["tab20", "tab20b", "tab20c"]
+    palette = np.vstack([maps[name].colors for name in tables])
+    count = len(sizes) if len(sizes) <= _MOST_NAMED_CLASSES else 14  # tab20's greys come next
+    named = np.sort(np.argsort(-sizes, kind="stable")[:count])
+    colours = np.tile(_OTHERS, (len(sizes), 1))
+    colours[named] = palette[:count]
+    return colours, named
+
+
+def _colour_key(ax: Any, colours: dict[str, Any]) -> None:
+    patch = require("matplotlib.patches", "plot").Patch
+    legend = ax.legend(
+        [patch(color=colour) for colour in colours.values()],
+        [""] * len(colours),
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+        ncols=math.ceil(len(colours) / 20),
+        fontsize="medium" if len(colours) <= 10 else "x-small",
+        handlelength=1,
+        columnspacing=1,
+    )
+    for text, name in zip(legend.get_texts(), colours, strict=True):
+        text.set(text=name, parse_math=False)
 
 
 def plot_objective(model: Any, *, ax: Any = None) -> Any:
     """NCA's objective at each iteration."""
-    check_is_fitted(model)
+    check_is_fitted(model := getattr(model, "best_estimator_", model))
     ax = _axes(ax)
     ax.plot(model.objective_curve_, ".-")
     ax.set(xlabel="Iteration", ylabel="Objective")
@@ -138,8 +182,12 @@ def plot_search(
     ax = _axes(ax)
     image = ax.imshow(table, origin="lower", aspect="auto")
     ax.figure.colorbar(image, ax=ax, label=f"Mean held-out {metric}")
-    ax.set_xticks(range(len(column_names)), column_names, parse_math=False)
-    ax.set_yticks(range(len(row_names)), row_names, parse_math=False)
+    turn = 90 if sum(len(name) + 2 for name in column_names) > 36 else 0
+    for axis, names, rotation in ((ax.xaxis, column_names, turn), (ax.yaxis, row_names, 0)):
+        step = math.ceil(len(names) / 16)
+        axis.set_ticks(
+            range(0, len(names), step), names[::step], rotation=rotation, parse_math=False
+        )
     ax.set(xlabel=x, ylabel=y)
     for (row, column), score in np.ndenumerate(table if max(table.shape) <= 10 else []):
         if np.isfinite(score):
@@ -152,8 +200,7 @@ def _levels(params: list[dict[str, Any]], name: str) -> tuple[list[int], list[st
     """Each candidate's place among the values of a parameter, and those values as text."""
     values = [own.get(name, "") for own in params]
     levels = list({str(value): value for value in values}.values())
-    if all(isinstance(value, int | float | np.number) for value in values):
-        levels.sort()
+    levels.sort(key=lambda value: value if isinstance(value, Real) else -math.inf)
     texts = list(map(str, levels))
     short = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in levels]
     distinct = len(set(short)) == len(short)

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 
 import distmv
 from distmv.cli import main
@@ -48,6 +49,20 @@ def test_nca(command):
     command("fit nca-classifier s m --views b --set n_components=2 --checkpoint progress")
     assert command("score m s")["score"] > 0.9
     assert command("transform m s z")["views"]["b"]["shape"] == [120, 2]
+
+
+def test_json_stays_clean_and_grids_add_up(command):
+    assert command("fit nca s m --views a --set verbose=1")["n_iter"] > 0
+    assert len(command("search kcca s k --grid c=0.1,0.2 --grid c=0.5")["scores"]) == 3
+
+
+def test_scores_carry_the_labels_that_are_named(command):
+    group = zarr.create_group("theirs")
+    for name, values in (("a", VIEWS[0]), ("b", VIEWS[1]), ("site", np.arange(120) % 3)):
+        group.create_array(name, data=values)
+    command("fit kcca theirs m")
+    command("transform m theirs z --labels site")
+    np.testing.assert_array_equal(distmv.open_labels("z"), np.arange(120) % 3)
 
 
 def test_search_on_a_local_cluster(command):

@@ -44,6 +44,16 @@ def test_wide_rows_with_an_offset(offset):
     np.testing.assert_allclose(pairwise_kernels(rows, rows[:9], "rbf"), expected, rtol=1e-12)
 
 
+@pytest.mark.timeout(60)
+def test_narrow_and_wide_kernels_share_threads():
+    rng = np.random.default_rng(0)
+    narrow, wide = rng.normal(size=(400, 10)).astype(np.float32), rng.normal(size=(108, 2500))
+    pairs = [(rows[: 100 + extra], rows[:20]) for extra in range(8) for rows in (narrow, wide)]
+    for _ in range(5):
+        found = dask.compute(*[pairwise_kernels(*pair, "rbf") for pair in pairs], num_workers=4)
+    np.testing.assert_allclose(found[-1], metrics.pairwise_kernels(*pairs[-1], "rbf"))
+
+
 def test_a_matrix_assigned_into_keeps_the_change():
     found = pairwise_kernels(X)
     found[0, 1] = -7

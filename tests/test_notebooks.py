@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 
+import distmv
 from distmv import plotting
 from distmv._blocks import progress
 from distmv.model_selection import GridSearchCV
@@ -75,6 +76,34 @@ def test_frames_in_give_frames_out(wrap):
     np.testing.assert_allclose(scores, KCCA(2).fit_transform(VIEWS)[1], atol=1e-9)
 
 
+INDEXES = {
+    "zone": pd.date_range("2020", periods=300, freq="h", tz="Europe/Paris", name="when"),
+    "period": pd.period_range("2020", periods=300, freq="D"),
+    "text": pd.Index([f"cell {row:03}" for row in range(300)], name="cell"),
+}
+
+
+@pytest.mark.parametrize("name", INDEXES)
+def test_lazy_results_join_back_onto_their_input(name):
+    frame = pd.DataFrame(VIEWS[0], INDEXES[name], ["p", "q", "r"])
+    given, model = dd.from_pandas(frame, 3), KCCA().set_output(transform="pandas").fit(VIEWS)
+    joined = dd.concat([given, model.transform([given, None])[0]], axis=1).compute()
+    np.testing.assert_allclose(joined["kcca0"], KCCA().fit_transform(VIEWS)[0][:, 0])
+    nca = NCAClassifier(1).set_output(transform="pandas").fit(frame, frame.p > 0)
+    beside_an_array = model.predict([frame, lazy(VIEWS)[1]])[1].compute()
+    for result in (joined, nca.transform(given), beside_an_array):
+        assert (result.index.name, list(result.index)) == (frame.index.name, list(frame.index))
+
+
+def test_searches_and_saved_models_give_frames_with_a_stores_ids(tmp_path):
+    distmv.write_views(tmp_path / "views", VIEWS, index=INDEXES["text"])
+    search = GridSearchCV(KCCA(), {"c": [0.1, 1]}, cv=2).set_output(transform="pandas").fit(VIEWS)
+    distmv.save(search.best_estimator_, tmp_path / "model")
+    for model in (search, distmv.load(tmp_path / "model")):
+        scores = model.transform(distmv.open_views(tmp_path / "views"))[0].compute()
+        assert list(scores.index) == list(INDEXES["text"])
+
+
 @pytest.fixture
 def ax():
     figure = matplotlib.figure.Figure()
@@ -106,6 +135,21 @@ def test_names_stay_text(ax):
     plotting.plot_loadings(pd.DataFrame(VIEWS[0], columns=names), -VIEWS[0][:, :1], top=2, ax=ax)
     assert ax.get_yticklabels()[0].get_text() == names[0]
     assert ax.patches[0].get_width() == pytest.approx(-1)
+
+
+@pytest.mark.parametrize(("n_classes", "last", "colours"), [(45, "t9", 45), (100, "86 others", 15)])
+def test_many_classes_are_named_as_far_as_colours_allow(ax, n_classes, last, colours):
+    plotting.plot_embedding(VIEWS[0], [f"t{row % n_classes}" for row in range(300)], ax=ax)
+    assert ax.get_legend().get_texts()[-1].get_text() == last
+    assert len(np.unique(ax.collections[0].get_facecolors(), axis=0)) == colours
+
+
+def test_dates_and_gaps_colour_an_embedding(ax):
+    days = np.datetime64("1970-01-01") + np.arange(300)
+    plotting.plot_embedding(VIEWS[0], days, ax=ax)
+    np.testing.assert_array_equal(np.sort(ax.collections[0].get_array()), np.arange(300))
+    plotting.plot_embedding(VIEWS[0], np.where(np.arange(300) % 2, np.nan, VIEWS[0][:, 0]), ax=ax)
+    assert not np.ma.is_masked(ax.collections[1].get_offsets())
 
 
 def test_search_heat_map(ax):

@@ -15,8 +15,8 @@ from distmv._blocks.threads import WhileAnyThread
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _DASKS = {_M_TRIM_THRESHOLD: 2**16, _M_MMAP_THRESHOLD: 2**17}
-# Where glibc's own thresholds settle, in a process that has no such setting.
-_ORDINARY = {_M_TRIM_THRESHOLD: 2**26, _M_MMAP_THRESHOLD: 2**25}
+# Tiles are reused. Blocks still go back to the system, since holding them would raise the peak.
+_OURS = {_M_TRIM_THRESHOLD: 2**25, _M_MMAP_THRESHOLD: 2**23 + 2**12}
 # The next task reads its rows before it is counted as running.
 _LINGER_SECONDS = 1.0
 
@@ -37,7 +37,7 @@ class _Reuse(WhileAnyThread):
         if self._timer is not None:
             self._timer.cancel()
         if _glibc() is not None:
-            _set(_ORDINARY)
+            _set(_OURS)
 
     def end(self) -> None:
         if _glibc() is not None:

@@ -1,7 +1,7 @@
 """Refuses work that cannot fit in memory, before it starts."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import psutil
 from dask.utils import format_bytes
@@ -10,8 +10,8 @@ from distmv._blocks.execution import active_client
 
 _ALWAYS_FITS = 128 * 2**20
 _SMALLEST_CONTAINER = 2**30
-# A worker process with distmv, its libraries and their buffers loaded.
-_WORKER_BYTES = 160 * 2**20
+# A worker process with its libraries, and what the first compiled loop and product add to it.
+_WORKER_BYTES, LOOP_BYTES = 100 * 2**20, 90 * 2**20
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,14 @@ class Plan:
     passes: int
     client_bytes: float
     task_bytes: float
+    held_bytes: float = field(default=0, kw_only=True)  # by all the workers, between tasks
 
     @property
     def worker_bytes(self) -> float:
-        """The peak of a worker with one thread."""
-        return _WORKER_BYTES + self.task_bytes
+        """The peak of a worker with one thread, among those of the active client, or alone."""
+        client = active_client()
+        n_workers = 1 if client is None else max(len(client.nthreads()), 1)
+        return _WORKER_BYTES + self.task_bytes + self.held_bytes / n_workers
 
 
 class TooLargeError(MemoryError, ValueError):

@@ -2,8 +2,9 @@
 
 import math
 import sys
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
@@ -23,6 +24,7 @@ class View:
     source: Source
     columns: list[str] | None = None
     index: Any = None  # a pandas index, or a source of row IDs
+    lazy_index: Any = None  # a Dask frame's own, whose type and divisions `index` lacks
 
     @property
     def n_rows(self) -> int:
@@ -46,7 +48,9 @@ def as_source(data: Any) -> Source:
     if is_instance(data, "xarray", "DataArray"):
         data = data.data
     elif is_instance(data, "dask.dataframe", "DataFrame", "Series", "Index"):
-        data = _plainly_typed(data).to_dask_array()
+        with warnings.catch_warnings():  # text and dates with a zone become objects, as they should
+            warnings.filterwarnings("ignore", "Dask currently has limited support")
+            data = _plainly_typed(data).to_dask_array()
     elif is_instance(data, "zarr", "Array"):
         from distmv._data.zarr_rows import ZarrRows  # Zarr is slow to import
 
@@ -62,8 +66,9 @@ def as_view(data: Any, name: str) -> View:
     if type(data) is np.ndarray and data.ndim == 2 and data.size and data.dtype.kind == "f":
         return View(name, data)  # the usual case, for which the checks below outlast a small call
     if isinstance(data, View):
-        return View(name, data.source, data.columns, data.index)
+        return replace(data, name=name)
     columns, index = None, index_of(data)
+    lazy_index = data.index if is_instance(data, "dask.dataframe", "DataFrame") else None
     if is_frame(data) and data.ndim == 2:
         columns, data = _names(data.columns), _numeric_frame(data, name)
     elif is_instance(data, "xarray", "DataArray") and data.ndim == 2:
@@ -80,7 +85,7 @@ def as_view(data: Any, name: str) -> View:
         raise ValueError(
             f"{name} has 0 feature(s) (shape={source.shape}) while a minimum of 1 is required."
         )
-    return View(name, _numeric(source, name), columns, index)
+    return View(name, _numeric(source, name), columns, index, lazy_index)
 
 
 def _plainly_typed(frame: Any) -> Any:

@@ -7,7 +7,6 @@ stands in for an eigendecomposition.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from distmv._methods.problem import Problem, Ridge, Solution, WhitenedViews
 from distmv._methods.projections import Projection, kernel_projection
 from distmv._numerics.arrays import Array
 from distmv._numerics.blas import cholesky, matmul, mirror, triangular_solve
+from distmv._numerics.caching import cached_property
 from distmv._numerics.linalg import centre_gram
 from distmv._numerics.paired import PairedStats
 

@@ -1,7 +1,6 @@
 """Extends functions on a graph's rows to new rows. A copy of a graph row gets that row's values."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from distmv._methods.neighborhoods import Neighborhoods, neighborhood_tasks
 from distmv._methods.projections import BlockProjection, KernelProjection
 from distmv._methods.spectra import GraphRule
 from distmv._numerics.arrays import Array, Rows, bytes_per_row, dense, float_type, spans
+from distmv._numerics.caching import cached_property
 from distmv._numerics.graph_operators import barycentric_weights, listed_matrix
 from distmv._numerics.nearest import SearchIndex
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from distmv._blocks.execution import active_client
-from distmv._blocks.memory import Plan, require_memory
+from distmv._blocks.memory import LOOP_BYTES, Plan, require_memory
 from distmv._blocks.sources import BLOCK_BYTES, row_bytes
 from distmv._data.views import View
 from distmv._methods.kernel_choice import KernelSettings
 from distmv._numerics.arrays import Array
+from distmv._numerics.kernels import DECAYING_KERNELS
 
 AUTO_RANK = 2000
 # The moments grow with the square of the summed ranks, so more views get fewer landmarks each.
@@ -48,7 +49,8 @@ def plan_kernel_fit(
         need = len(views) * 8.0 * n_rows**2 + 3 * n_rows * sum(data_bytes)
         remedy = 'Use solver="nystroem", whose memory does not grow with the rows.'
         require_memory(f"The exact solver on {n_rows:,} rows", remedy, here=need)
-        return KernelPlan(solver, 1, need, 2 * BLOCK_BYTES, True, [n_rows] * len(views), n_rows)
+        task = 2 * min(BLOCK_BYTES, n_rows * sum(data_bytes)) + n_rows * sum(data_bytes)
+        return KernelPlan(solver, 1, need, task, True, [n_rows] * len(views), n_rows)
 
     # Only the sampled columns of a Gram matrix are kept.
     kept_bytes = sum(
@@ -67,11 +69,13 @@ def plan_kernel_fit(
     sizes = [rank or view.width for rank, view in zip(ranks, views, strict=True)]
     squares, total = sum(size**2 for size in sizes), sum(sizes)
     client = 14.0 * total**2 + 40.0 * squares + 3 * sample_size * kept_bytes
-    task = 18.0 * total**2 + 4.0 * squares + 2 * largest * kept_bytes + 3 * BLOCK_BYTES
-    passes = 2
+    itemsize = 4 if all(own.name in DECAYING_KERNELS for own in settings) else 8
+    task = itemsize * (4.5 * total**2 + squares) + 2 * largest * kept_bytes
+    task += 3 * BLOCK_BYTES + LOOP_BYTES
+    passes, held = 2, 0.0
     if solver == "randomized":  # the sketch and its test matrix, which a cluster spreads out
-        passes = 5
-        client += 0 if active_client() else 8.0 * n_rows * total
+        passes, held = 5, 3.0 * itemsize * n_rows * total
+        client += 0 if active_client() else held
     remedy = 'Use solver="nystroem" with a lower rank, such as rank=500.'
     require_memory(f"A fit on {total:,} features in all", remedy, here=client, per_task=task)
-    return KernelPlan(solver, passes, client, task, False, ranks, sample_size)
+    return KernelPlan(solver, passes, client, task, False, ranks, sample_size, held_bytes=held)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distmv._blocks.memory import Plan, require_memory
+from distmv._blocks.memory import LOOP_BYTES, Plan, require_memory
 from distmv._blocks.sources import BLOCK_BYTES, Source, as_dask, is_lazy, row_bytes
 from distmv._data.survey import Survey, distinct_rows, sample_numbers, survey
 from distmv._data.views import View
@@ -64,12 +64,18 @@ def plan_manifold(
         graph_bytes += 8.0 * min(size, LARGEST_HELD_AFFINITY) ** 2 + 16.0 * size * widest
     client = sum(size * 50.0 * own.n_components for own in settings)
     task = 3 * BLOCK_BYTES + graph_bytes
+    # Every block meets every other, and local fits fetch their neighbours' rows as well.
+    held = sum(
+        n_rows * row_bytes(view.source) * (2 if own.rule.method == "laplacian" else 8)
+        for view, own in zip(views, settings, strict=True)
+    )
     if solver == "landmark":  # their graph is solved where they are gathered
-        held = 20.0 * size * sum(view.width for view in views)
-        client, task = client + graph_bytes + held, 3 * BLOCK_BYTES + held
+        landmarks = 20.0 * size * sum(view.width for view in views)
+        client, task, held = client + graph_bytes + landmarks, 3 * BLOCK_BYTES + landmarks, 0
     remedy = 'Use solver="landmark", with few enough n_landmarks.'
     require_memory(f"A graph of {size:,} rows", remedy, here=client, per_task=task)
-    return ManifoldPlan(solver, 3 if solver == "full" else 2, client, task, size)
+    passes = 3 if solver == "full" else 2
+    return ManifoldPlan(solver, passes, client, task + LOOP_BYTES, size, held_bytes=held)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 
 from distmv._blocks.graph import Immediate
-from distmv._blocks.memory import Plan, require_memory
+from distmv._blocks.memory import LOOP_BYTES, Plan, require_memory
 from distmv._blocks.progress import progress_bar, stage, with_progress
 from distmv._blocks.runner import gather_rows, graph_for
 from distmv._blocks.sources import BLOCK_BYTES, Source, scaled_row_bytes
@@ -20,7 +20,7 @@ from distmv._data.survey import sample_numbers, survey
 from distmv._data.views import View
 from distmv._methods.nca_ascent import AscentSettings, Progress, ascend
 from distmv._methods.nca_objective import Objective, evaluation_work
-from distmv._methods.nca_rows import LabelledRows, Preparation, choose_preparation
+from distmv._methods.nca_rows import MOST_KEPT_BYTES, LabelledRows, Preparation, choose_preparation
 from distmv._methods.nca_start import SAMPLE_ROWS, choose_start, column_weightings, given_start
 from distmv._numerics.arrays import Array, Rows, spans, stack_rows
 
@@ -60,7 +60,7 @@ def plan_nca(view: View, depth: int, solver: str, n_neighbors: int | None) -> NC
     count = None if solver == "exact" else min(n_neighbors or AUTO_NEIGHBORS, fewest_rows - 1)
 
     client = 8.0 * 35 * depth * view.width  # L-BFGS keeps about that many copies of the map
-    task = 3 * BLOCK_BYTES + climbed * (16 * depth + 40) + 16.0 * depth * view.width
+    task = 3 * BLOCK_BYTES + LOOP_BYTES + climbed * (16 * depth + 40) + 16.0 * depth * view.width
     if swept:
         task += client + climbed * (2 * size + 24 * (count or 0))
     remedy = "Lower n_components" + (', or use solver="truncated".' if solver == "exact" else ".")
@@ -68,7 +68,10 @@ def plan_nca(view: View, depth: int, solver: str, n_neighbors: int | None) -> NC
     require_memory(work, remedy, here=client, per_task=task)
     slight = max(exact_work, _projection_work(view, n_rows, depth)) <= _MOST_FLOAT64_WORK
     dtype = np.float64 if slight else np.float32
-    return NCAPlan(solver, 2 + swept, client, task, count, n_partitions, climbed, dtype)
+    kept = climbed * size if climbed * size <= MOST_KEPT_BYTES and not swept else 0
+    return NCAPlan(
+        solver, 2 + swept, client, task, count, n_partitions, climbed, dtype, held_bytes=2 * kept
+    )
 
 
 def _projection_work(view: View, n_rows: int, depth: int) -> float:

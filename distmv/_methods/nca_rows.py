@@ -19,7 +19,7 @@ from distmv._numerics.columns import Scaling
 from distmv._numerics.fingerprints import fingerprints
 
 # More than this is read again for each use, so that memory stays flat.
-_MOST_KEPT_BYTES = 512 * 2**20
+MOST_KEPT_BYTES = 512 * 2**20
 _ORDERED_ROWS, _MOST_GRID_LEVELS = 1000, 32
 # A column whose deviation is this many times that of its quartiles, and where it is then clipped.
 _WILD_RATIO, _WILD_LIMIT = 5, 10
@@ -102,7 +102,7 @@ class LabelledRows:
         self._groups = self._grouped_reads()
         self.plan = slices_of([sum(map(self._selected, group)) for group in self._groups])
         self._kept: list[Any] | None = None
-        if self.n_rows * self.row_bytes <= _MOST_KEPT_BYTES:
+        if self.n_rows * self.row_bytes <= MOST_KEPT_BYTES:
             graph = new_graph()
             self._kept = graph.persist(self.blocks(graph))
 

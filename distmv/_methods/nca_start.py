@@ -6,7 +6,6 @@ Maps here act on standardised columns; raw columns are those times their deviati
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import scipy.linalg
@@ -16,6 +15,7 @@ from distmv._methods.nca_objective import times
 from distmv._methods.nca_rows import Block, LabelledRows
 from distmv._numerics.arrays import Array, dense, tiles
 from distmv._numerics.blas import matmul
+from distmv._numerics.caching import cached_property
 from distmv._numerics.lanczos import leading_eigenpairs
 from distmv._numerics.softmax import BASE_TWO, all_pairs, as_columns
 

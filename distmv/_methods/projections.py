@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from operator import add
 from typing import Any
 
@@ -15,6 +14,7 @@ from distmv._blocks.sources import WORK_PER_BYTE, plan_blocks, total_work
 from distmv._data.views import View, require_finite
 from distmv._numerics.arrays import Array, Rows, float_type, loop_order, spans, tiles
 from distmv._numerics.blas import matmul
+from distmv._numerics.caching import cached_property
 from distmv._numerics.columns import Scaling
 from distmv._numerics.kernels import Kernel, KernelAgainst
 from distmv._numerics.paired import PairedStats

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,6 +10,7 @@ from distmv._data.survey import Survey
 from distmv._methods.projections import LinearProjection
 from distmv._numerics.arrays import Array, tiles
 from distmv._numerics.blas import matmul
+from distmv._numerics.caching import cached_property
 from distmv._numerics.columns import Scaling
 
 

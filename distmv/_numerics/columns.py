@@ -1,13 +1,14 @@
 """Column means and variances that merge across blocks, and their removal from rows."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from distmv._numerics.arrays import Array, Rows, dense, loop_order, tiles
+from distmv._numerics.caching import cached_property
 
 _CACHE_BYTES = 2**18
 

@@ -48,9 +48,9 @@ def moment_sums(maps: Sequence[FeatureMap], views: Sequence[Rows]) -> Array:
     tile_rows = min(max(_FEATURE_TILE_BYTES // (width * dtype.itemsize), 512), 4096)
     buffer = np.empty(width * min(tile_rows, n_rows), dtype)
     pack = lapack.get_lapack_funcs("trttp", dtype=dtype)
-    total = np.zeros(width * (width + 1) // 2, dtype)
-    gram = np.empty((width, width), dtype, order="F")
-    for run in spans(n_rows, _ROWS_PER_FLUSH // tile_rows * tile_rows):
+    gram, total = np.empty((width, width), dtype, order="F"), None
+    run_rows = _ROWS_PER_FLUSH // tile_rows * tile_rows if dtype == np.float32 else n_rows
+    for run in spans(n_rows, max(run_rows, 1)):
         gram[:] = 0
         for start in range(run.start, run.stop, tile_rows):
             stop = min(start + tile_rows, run.stop)
@@ -61,8 +61,9 @@ def moment_sums(maps: Sequence[FeatureMap], views: Sequence[Rows]) -> Array:
                 np.einsum("ij,ij->j", own, own, out=features[parts[-1].stop + view])
             features[-1] = 1
             add_gram(features, gram)
-        total += pack(gram, uplo="L")[0]
-    return total
+        packed = pack(gram, uplo="L")[0]
+        total = packed if total is None else np.add(total, packed, out=total)
+    return np.zeros(width * (width + 1) // 2, dtype) if total is None else total
 
 
 def add_sums(first: Array, second: Array) -> Array:

@@ -5,7 +5,6 @@ original values, and ties go to the lower row number.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numba
@@ -14,6 +13,7 @@ import scipy.sparse as sp
 from scipy.spatial import KDTree
 
 from distmv._numerics.arrays import Array, dense, spans, tiles
+from distmv._numerics.caching import cached_property
 from distmv._numerics.heaps import Nearest, offer
 from distmv._numerics.jit import compiled, compiled_by_type
 from distmv._numerics.points import Points, Rounded

@@ -1,7 +1,6 @@
 """Blocks of rows to search, and their float32 copies, whose products bound their distances."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import scipy.sparse as sp
 
 from distmv._numerics.arrays import Array, Rows, spans
 from distmv._numerics.blas import matmul
+from distmv._numerics.caching import cached_property
 from distmv._numerics.columns import Scaling, a_few_rows, robust_origin
 from distmv._numerics.sparse_loops import Compressed, compressed, from_row, sparse_products
 

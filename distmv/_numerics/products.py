@@ -1,12 +1,12 @@
 """Products of scaled rows with a fixed set of them, and their squared norms."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from distmv._numerics.arrays import TILE_BYTES, Array, Rows, spans
 from distmv._numerics.blas import add_gram, matmul, mirror
+from distmv._numerics.caching import cached_property
 from distmv._numerics.columns import Scaling
 from distmv._numerics.sparse_loops import Compressed, compressed, sparse_products
 

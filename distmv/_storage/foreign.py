@@ -124,7 +124,11 @@ def _annotated(location: Location) -> Iterator[tuple[Any, Any]]:
     """AnnData's readers, and the root of a Zarr store or an .h5ad file."""
     readers = require("anndata.io", "anndata")
     if location.url.endswith(".h5ad"):
-        with require("h5py", "anndata").File(location.url, "r") as root:
+        try:
+            file = require("h5py", "anndata").File(location.url, "r")
+        except OSError as error:
+            raise OSError(f"{location} cannot be read as an .h5ad file: {error}") from error
+        with file as root:
             yield readers, root
     else:
         yield readers, _open_group(location)
@@ -191,8 +195,10 @@ class _AnnData(PlainGroup):
         return [name for name, own in readers if len(own.shape) == 2 and own.dtype.kind in "biuf"]
 
     def array(self, name: str) -> da.Array | None:
-        if name not in self.view_names():
+        if name not in self._readers:
             return None
+        if name not in self.view_names():
+            raise ValueError(f"{name!r} in {self.location} is not a table of numbers alone.")
         reader = self._readers[name]
         reader.columns, reader.index = self.columns(name), self._ids
         return reader.to_dask()

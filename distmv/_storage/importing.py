@@ -16,7 +16,8 @@ from distmv._extras import require
 from distmv._numerics.arrays import Array
 from distmv._storage.commit import fill_store
 from distmv._storage.location import Location
-from distmv._storage.tables import Table, TableOptions, first_value, naming
+from distmv._storage.table_files import TableOptions
+from distmv._storage.tables import Table, first_value, naming
 from distmv._storage.views import PathLike, view_entries
 from distmv._storage.writing import append_members, write_members
 
@@ -86,14 +87,20 @@ def import_files(
     arrays = {name: _NpyRows(file) for name, file in paths.items() if file.suffix == ".npy"}
     if arrays and id_column is not None:
         raise ValueError(f"{paths[next(iter(arrays))]} has no ID column to pair its rows by.")
-    drop = [drop] if isinstance(drop, str) else drop
+    drop = [drop] if isinstance(drop, str) else list(drop)
     options = TableOptions(id_column, label_column, drop, dtype, header, skip_rows, decimal)
     with ExitStack() as stack:
         tables = _open_tables({n: f for n, f in paths.items() if n not in arrays}, options, stack)
         sources = {}
         if "labels" in arrays and len(arrays["labels"].shape) == 1 and label_column is None:
             sources["labels"] = arrays.pop("labels")
-        columns = {name: tables[name].features if name in tables else None for name in paths}
+        for table in tables.values():
+            if not table.file.keeps_order and id_column is None and len(paths) > 1:
+                raise ValueError(
+                    f"{table.path} is partitioned by a column, so its rows have lost their order. "
+                    "Pass --id to pair them with the other files' rows."
+                )
+        columns = {name: tables[name].feature_titles if name in tables else None for name in paths}
         entries = view_entries({n: c for n, c in columns.items() if c or n in arrays})
         members = {entry["name"]: entry["member"] for entry in entries}
         sources |= {members[n]: as_view(own, str(paths[n])).source for n, own in arrays.items()}
@@ -210,9 +217,10 @@ def _paired(tables: list[Table], id_column: str, keep_common: bool) -> list[str]
         for has, lacks in ((tables[0], table), (table, tables[0])):
             odd = first(f"FROM {has.name}_ids ANTI JOIN {lacks.name}_ids USING (id)")
             if odd is not None and not keep_common:
+                example = first(f"FROM {lacks.name}_ids")
                 raise ValueError(
-                    f"{has.path} has the ID {odd!r}, which {lacks.path} lacks. Pass "
-                    "--keep-common to keep only the IDs that all the tables have."
+                    f"{has.path} has the ID {odd!r}, which {lacks.path} lacks: its IDs are such "
+                    f"as {example!r}. Pass --keep-common to keep only the IDs that all have."
                 )
         database.execute(f"DELETE FROM paired WHERE id NOT IN (FROM {table.name}_ids)")
     if not first("SELECT 1 FROM paired"):

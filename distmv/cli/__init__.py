@@ -6,6 +6,7 @@ import json
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 from distmv.cli._arguments import parser
@@ -19,7 +20,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from distmv.cli._commands import run  # only now, so that --help is instant
 
-        with warnings.catch_warnings():
+        with (
+            warnings.catch_warnings(),
+            redirect_stdout(sys.stderr if arguments.json else sys.stdout),
+        ):
             warnings.showwarning = _show_warning
             result = run(arguments)
     except KeyboardInterrupt:

@@ -143,7 +143,8 @@ def _path(command: argparse.ArgumentParser) -> None:
 def _views(command: argparse.ArgumentParser) -> None:
     summary = "the views to use, in order, with - for an absent one (default: the model's, or all)"
     command.add_argument("--views", nargs="+", metavar="NAME", help=summary)
-    command.add_argument("--labels", default="labels", metavar="NAME", help="NCA's labels")
+    summary = "the labels that NCA learns from, and that scores are written with"
+    command.add_argument("--labels", default="labels", metavar="NAME", help=summary)
 
 
 def _overwrite(command: argparse.ArgumentParser) -> None:

@@ -121,7 +121,9 @@ def _fit(arguments: Namespace, options: dict[str, Any]) -> Result:
 
 def _search(arguments: Namespace, options: dict[str, Any]) -> Result:
     model, selection = _estimator(arguments), distmv.model_selection
-    grid = {name: own if isinstance(own, list) else [own] for name, own in arguments.grid}
+    grid: dict[str, list[Any]] = {}
+    for name, values in arguments.grid:
+        grid.setdefault(name, []).extend(values if isinstance(values, list) else [values])
     search = selection.GridSearchCV(model, grid, cv=arguments.cv)
     if arguments.n_iter is not None:
         search = selection.RandomizedSearchCV(model, grid, n_iter=arguments.n_iter, cv=arguments.cv)
@@ -147,10 +149,13 @@ def _transform(arguments: Namespace, options: dict[str, Any]) -> Result:
     names, data = _data(arguments, options, model)
     scores = model.transform(data)
     stored = distmv.describe(arguments.store, storage_options=options)
+    labels = stored.labels
+    if arguments.labels != "labels":
+        labels = distmv.open_labels(arguments.store, arguments.labels, storage_options=options)
     distmv.write_views(
         arguments.scores,
         dict(zip(names, scores if isinstance(scores, list) else [scores], strict=True)),
-        labels=stored.labels,
+        labels=labels,
         index=stored.index,
         overwrite=arguments.overwrite,
         storage_options=options,

@@ -28,7 +28,7 @@ from distmv.nonparametric._base import MultiViewEstimator
 from distmv.nonparametric._kernel_model import KernelModel
 
 # Fits of data this small, that need no more memory than this, each run whole in one task.
-_SMALL_DATA_BLOCKS, _SMALL_FIT_BYTES = 2, 300 * 2**20
+_SMALL_DATA_BLOCKS, _SMALL_FIT_BYTES = 2, 350 * 2**20
 _TASKS_PER_CHECKPOINT = 8
 # A fit that is only scored needs fewer digits than one that is kept.
 _SCORING_TOLERANCE = 1e-5

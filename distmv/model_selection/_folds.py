@@ -1,5 +1,6 @@
 """The data of a search, and its lazy subsets."""
 
+import sys
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -115,11 +116,19 @@ def in_memory(vector: View) -> Array:
     return np.asarray(as_array(vector.source))
 
 
+def group_names(groups: Any, data: Data) -> Array:
+    names = in_memory(as_labels(groups, data.views[0], "groups"))
+    pandas = sys.modules.get("pandas")  # only its users have its kinds of missing value
+    if (missing := np.flatnonzero(pandas.isna(names) if pandas else names != names)).size:
+        raise ValueError(f"groups has a missing value at row {missing[0]}.")
+    return names
+
+
 def make_folds(cv: Any, estimator: Any, data: Data, groups: Any, seed: int) -> list[Fold]:
     """An integer `cv` shuffles, since rows are often sorted. It keeps groups whole."""
     labels = data.labels and in_memory(data.labels)
     if groups is not None:
-        groups = in_memory(as_labels(groups, data.views[0], "groups"))
+        groups = group_names(groups, data)
     if cv is None or isinstance(cv, Integral):
         by_class = is_classifier(estimator) or isinstance(estimator, NCA)
         kinds = (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)

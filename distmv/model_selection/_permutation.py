@@ -7,13 +7,12 @@ from typing import Any
 import dask
 import numpy as np
 
-from distmv._data.labels import as_labels
 from distmv._methods.confounds import confound_design, without_confounds
 from distmv._methods.significance import component_pvalues
 from distmv._numerics.arrays import Array
 from distmv._parameters import integer, seed_of
 from distmv.model_selection._evaluate import for_fold
-from distmv.model_selection._folds import Data, Fold, gram_views, in_memory
+from distmv.model_selection._folds import Data, Fold, gram_views, group_names
 from distmv.nonparametric._base import MultiViewEstimator
 
 # More held-out rows or groups than this would add time but hardly any power.
@@ -59,8 +58,7 @@ def permutation_test(
     data = Data.of(estimator, views, None)
     units = None
     if groups is not None:
-        named = in_memory(as_labels(groups, data.views[0], "groups"))
-        units = np.unique(named, return_inverse=True)[1]
+        units = np.unique(group_names(groups, data), return_inverse=True)[1]
     fold = _halves(data.n_rows, units, seed)
     design = np.ones((len(fold.test), 1))
     if confounds is not None:

@@ -49,6 +49,14 @@ class _Search(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         return get_tags(self.estimator)
 
+    @available_if(_best_has("set_output"))  # type: ignore[untyped-decorator]
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Passed on to the estimator, and to the best one if there is one yet."""
+        self.estimator.set_output(transform=transform)
+        if hasattr(self, "best_estimator_"):
+            self._best.set_output(transform=transform)
+        return self
+
     def fit(
         self, X: Any, y: Any = None, *, groups: Any = None, checkpoint: PathLike | None = None
     ) -> Self:

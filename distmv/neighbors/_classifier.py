@@ -1,5 +1,6 @@
 """Classification by stochastic neighbours."""
 
+import re
 from operator import add
 from typing import Any
 
@@ -45,7 +46,7 @@ class NCAClassifier(ClassifierMixin, NeighborhoodComponentsAnalysis):  # type: i
         sources = [as_labels(y, view).source, self.predict(view)]
         if sample_weight is not None:
             sources.append(as_labels(sample_weight, view).source)
-        right, total = reduce_rows(_count_right, add, sources)
+        right, total = reduce_rows(_count_right, add, sources, self.classes_)
         return float(right / total)
 
 
@@ -53,12 +54,28 @@ def _named(classes: Array, blocks: list[Array], rows: slice) -> Array:
     return np.asarray(classes[blocks[0]])
 
 
-def _count_right(_: None, blocks: list[Array], rows: slice) -> Array:
+def _count_right(classes: Array, blocks: list[Array], rows: slice) -> Array:
     truth, predicted, *given = blocks
     if len(truth) and isinstance(truth[0], str) != isinstance(predicted[0], str):
         raise ValueError(
             f"y has labels such as {truth[:1].tolist()[0]!r}, but the classes are such as "
             f"{predicted[:1].tolist()[0]!r}. Both must be text, or both numbers."
         )
+    if len(truth) and isinstance(truth[0], str):
+        truth = _respelled(truth, classes)
     weights = given[0] if given else np.ones(len(truth))
     return np.array([weights[truth == predicted].sum(), weights.sum()])
+
+
+def _respelled(labels: Array, classes: Array) -> Array:
+    """Text labels, where "1.0" stands for a class "1", or the reverse: tables have both."""
+
+    def plain(label: str) -> str:
+        return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
+
+    spellings = {plain(own): own for own in classes.tolist()} | {
+        own: own for own in classes.tolist()
+    }
+    found, places = np.unique(np.array(labels.tolist()), return_inverse=True)
+    known = [spellings.get(own) or spellings.get(plain(own), own) for own in found.tolist()]
+    return np.asarray(np.array(known)[places])

@@ -22,6 +22,6 @@ def faults_of_reused_tiles(*_):
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
 def test_workers_reuse_memory_in_our_tasks_only():
     with Client(n_workers=1, threads_per_worker=1, **LOOPBACK) as client:
-        assert reduce_rows(faults_of_reused_tiles, max, [da.ones((4, 2))]) < 100
+        assert reduce_rows(faults_of_reused_tiles, max, [da.ones((4, 2))]) < 1000
         time.sleep(1.5)
         assert client.submit(faults_of_reused_tiles).result() > 2000

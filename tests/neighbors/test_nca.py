@@ -231,3 +231,10 @@ def test_a_collapsed_map_warns_and_mixed_label_types_are_refused():
 def test_lazy_frames_keep_their_index():
     frame = dd.from_pandas(pd.DataFrame(X, np.arange(400) * 2), 3)
     assert NCA(1).set_output(transform="pandas").fit_transform(frame, Y).index[-1] == 798
+
+
+def test_whole_numbers_as_text_score_however_a_table_spelled_them():
+    whole, decimal = Y.astype(str), Y.astype(float).astype(str)
+    for trained, scored in ((whole, decimal), (decimal, whole)):
+        model = NCAClassifier(1).fit(X, trained)
+        assert model.score(X, scored) == model.score(X, trained) > 0.9

@@ -1,4 +1,5 @@
 import gzip
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -62,6 +63,9 @@ def test_files_as_people_save_them(tmp_path, text, options):
         (["a,b\n1,1\n,\n3,3\n4,4", "c,d\n1,1\n2,2\n,\n4,4"], {}, "empty rows in different"),
         (["a,y\n1,p\n2,q", "b,y\n1,q\n2,p"], {"label_column": "y"}, "disagree in 'y'"),
         (["a,b\n"], {}, "no rows"),
+        (["a b\n1 2\n"], {}, "If spaces separate"),
+        (['"g"\n"s1"\t1.5\n"s2"\t2\n'], {}, "--header or --no-header"),
+        pytest.param(["a,b\n1," + "x" * 3_000_000 + "\n"], {}, "longer than 2 MB", id="long"),
         ([CLEAN.replace("x", "é").encode("latin-1")], NAMED, "(?i)unicode|utf-8"),
         ([CLEAN], {"label_column": "kind", "drop": ["c"]}, "No table has a column 'c'"),
         ([CLEAN, "id,c\n9,1\n8,2\n"], NAMED, "has the ID '007', which .* lacks"),
@@ -139,3 +143,49 @@ def test_a_row_group_larger_than_the_readers_memory(tmp_path, monkeypatch):
     frame.to_parquet(tmp_path / "t.parquet")
     distmv.import_files(tmp_path / "s", {"v": tmp_path / "t.parquet"})
     np.testing.assert_array_equal(distmv.open_views(tmp_path / "s")[0], frame)
+
+
+def test_row_names_pair_tables_of_any_widths(tmp_path):
+    wide = pd.DataFrame(np.eye(3, 120), list("xyz")).add_prefix("g")
+    from_r = '"p"\t"q"\n"z"\t5\t6\n"x"\t1\t2\n"y"\t3\t4\n'
+    first, second = imported(tmp_path, [wide.to_csv(), from_r], id_column="column0")
+    np.testing.assert_array_equal(first, wide)
+    np.testing.assert_array_equal(second, [[1, 2], [3, 4], [5, 6]])
+    assert distmv.describe(tmp_path / "store").columns["v1"] == ["p", "q"]
+
+
+def test_names_that_repeat_or_differ_in_case_are_kept(tmp_path):
+    (view,) = imported(tmp_path, ["Cd4,CD4,a,a,a_1,b,B\n1,2,3,4,5,6,7\n"], drop=["B"])
+    np.testing.assert_array_equal(view, [[1, 2, 3, 4, 5, 6]])
+    assert distmv.describe(tmp_path / "store").columns["v0"] == ["Cd4", "CD4", "a", "a", "a_1", "b"]
+    pd.DataFrame([[1, 2]], columns=["Cd4", "CD4"]).to_parquet(tmp_path / "t.parquet.gzip")
+    distmv.import_files(tmp_path / "s", {"v": tmp_path / "t.parquet.gzip"})
+    assert distmv.describe(tmp_path / "s").columns["v"] == ["Cd4", "CD4"]
+
+
+def test_a_dropped_column_may_turn_to_text_late(tmp_path):
+    text = "id,x,chromosome\n" + "".join(f"{row},2,1\n" for row in range(30_000)) + "z,3,X\n"
+    assert imported(tmp_path, [text], id_column="id", drop=["chromosome"])[0].sum() == 60_003
+
+
+def test_parquet_that_has_lost_its_order_pairs_by_id_only(tmp_path):
+    frame = pd.DataFrame({"x": np.arange(6.0)}, pd.RangeIndex(100, 106, name="id"))
+    frame.to_parquet(tmp_path / "plain.parquet")
+    frame[::-1].to_parquet(tmp_path / "reversed.parquet")
+    with_sites = frame.reset_index().assign(site=list("ababab"))
+    with_sites.to_parquet(tmp_path / "parts", partition_cols=["site"], index=False)
+    files = {name: tmp_path / name for name in ("plain.parquet", "reversed.parquet", "parts")}
+    for name, message in (("reversed.parquet", "Pass --id id"), ("parts", "lost their order")):
+        with pytest.raises(ValueError, match=message):
+            distmv.import_files(tmp_path / "s", {"a": files["plain.parquet"], "b": files[name]})
+    distmv.import_files(tmp_path / "s", files, id_column="id", label_column="site")
+    np.testing.assert_array_equal(
+        np.hstack(distmv.open_views(tmp_path / "s")).compute(), frame[["x"] * 3]
+    )
+    assert distmv.open_labels(tmp_path / "s").compute().tolist() == list("ababab")
+
+
+def test_decimal_ids_become_text(tmp_path):
+    pd.DataFrame({"id": [Decimal(7), Decimal(8)], "x": [1, 2]}).to_parquet(tmp_path / "t.parquet")
+    distmv.import_files(tmp_path / "s", {"v": tmp_path / "t.parquet"}, id_column="id")
+    assert distmv.describe(tmp_path / "s").index.compute().tolist() == ["7", "8"]
