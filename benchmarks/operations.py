@@ -119,6 +119,7 @@ CALIBRATED_FITS = (
     ("KCCA", 40_000, 1500, {}),
     ("KCCA", 10_000, 8000, RBF),
     ("KCCA", 4000, 100, RBF),
+    ("KCCA", 70_000, 60, {"kernel": "poly"}),
     ("KCCA", 30_000, 20, RBF | {"solver": "randomized", "rank": 600}),
     ("KGCCA", 100_000, 40, RBF | {"rank": 800}),
     ("KTCCA", 100_000, 40, RBF | {"rank": 300}),
@@ -130,7 +131,7 @@ CALIBRATED_FITS = (
     ("NCAClassifier", 5000, 20, {"n_components": 2}),
 )
 OTHER_FITS = (
-    ("KCCA", 70_000, 60, {"kernel": "poly"}),
+    ("KCCA", 120_000, 45, {"kernel": "poly", "rank": 1200}),
     ("KCCA", 200_000, 30, {"kernel": "laplacian", "rank": 400}),
     ("KCCA", 20_000, 50, RBF | {"solver": "randomized", "rank": 300}),
     ("KGCCA", 80_000, 600, {}),

@@ -73,6 +73,10 @@ class Graph:
             self._stages[label] += 1
         return TaskRef(key)
 
+    def inline(self, function: Callable[..., Any], *inputs: Any, then: Any = ()) -> Any:
+        """As `task`, but it runs within the task that uses it, and so never waits in memory."""
+        return Task(None, _Call(function, *then), *map(_as_input, inputs))
+
     def _minor(self, function: Callable[..., Any], *inputs: Any, then: Any = ()) -> Any:
         """A task too quick to count as progress."""
         node = self.task(function, *inputs, then=then)
@@ -171,6 +175,8 @@ class Immediate(Graph):
 
     def task(self, function: Callable[..., Any], *inputs: Any, then: Any = ()) -> Any:
         return function(*inputs, *then)
+
+    inline = task
 
     def blocks(self, sources: Sequence[Source], plan: Sequence[slice]) -> list[Any]:
         return [[_slice(source, rows) for source in sources] for rows in plan]

@@ -8,6 +8,7 @@ from distmv._blocks.memory import LOOP_BYTES, Plan, require_memory
 from distmv._blocks.sources import BLOCK_BYTES, row_bytes
 from distmv._data.views import View
 from distmv._methods.kernel_choice import KernelSettings
+from distmv._methods.streamed import least_block_rows
 from distmv._numerics.arrays import Array
 from distmv._numerics.kernels import DECAYING_KERNELS
 
@@ -20,6 +21,7 @@ _AUTO_EXACT_WORK = 2.1e11
 _WIDEST_AUTO_COLUMNS = 4096
 # Sampled rows beyond the landmarks: they measure the residual and widen the sample for `predict`.
 _SPARE_ROWS = 1000
+_MOST_WAITING_SUMS = 6
 
 
 @dataclass(frozen=True)
@@ -70,12 +72,14 @@ def plan_kernel_fit(
     squares, total = sum(size**2 for size in sizes), sum(sizes)
     client = 14.0 * total**2 + 40.0 * squares + 3 * sample_size * kept_bytes
     itemsize = 4 if all(own.name in DECAYING_KERNELS for own in settings) else 8
-    task = itemsize * (4.5 * total**2 + squares) + 2 * largest * kept_bytes
-    task += 3 * BLOCK_BYTES + LOOP_BYTES
+    task = itemsize * (1.5 * total**2 + squares) + 2 * largest * kept_bytes + 3 * BLOCK_BYTES
+    # Some blocks' sums wait to be merged. A worker that is short of room spills those.
+    n_blocks = n_rows * max(sum(data_bytes) / BLOCK_BYTES, 1 / least_block_rows(total))
+    peak = task + LOOP_BYTES + min(n_blocks / 2, _MOST_WAITING_SUMS) * itemsize * total**2 / 2
     passes, held = 2, 0.0
     if solver == "randomized":  # the sketch and its test matrix, which a cluster spreads out
         passes, held = 5, 3.0 * itemsize * n_rows * total
         client += 0 if active_client() else held
     remedy = 'Use solver="nystroem" with a lower rank, such as rank=500.'
     require_memory(f"A fit on {total:,} features in all", remedy, here=client, per_task=task)
-    return KernelPlan(solver, passes, client, task, False, ranks, sample_size, held_bytes=held)
+    return KernelPlan(solver, passes, client, peak, False, ranks, sample_size, held_bytes=held)

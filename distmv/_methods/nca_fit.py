@@ -21,7 +21,13 @@ from distmv._data.views import View
 from distmv._methods.nca_ascent import AscentSettings, Progress, ascend
 from distmv._methods.nca_objective import Objective, evaluation_work
 from distmv._methods.nca_rows import MOST_KEPT_BYTES, LabelledRows, Preparation, choose_preparation
-from distmv._methods.nca_start import SAMPLE_ROWS, choose_start, column_weightings, given_start
+from distmv._methods.nca_start import (
+    SAMPLE_ROWS,
+    choose_start,
+    column_weightings,
+    given_start,
+    start_directions,
+)
 from distmv._numerics.arrays import Array, Rows, spans, stack_rows
 
 AUTO_NEIGHBORS = 30
@@ -61,6 +67,7 @@ def plan_nca(view: View, depth: int, solver: str, n_neighbors: int | None) -> NC
 
     client = 8.0 * 35 * depth * view.width  # L-BFGS keeps about that many copies of the map
     task = 3 * BLOCK_BYTES + LOOP_BYTES + climbed * (16 * depth + 40) + 16.0 * depth * view.width
+    task += 32.0 * view.width * start_directions(view.width, depth)
     if swept:
         task += client + climbed * (2 * size + 24 * (count or 0))
     remedy = "Lower n_components" + (', or use solver="truncated".' if solver == "exact" else ".")

@@ -18,7 +18,7 @@ from distmv._blocks.graph import Graph
 from distmv._blocks.sources import WORK_PER_BYTE, task_count
 from distmv._methods.nca_rows import Block, LabelledRows
 from distmv._methods.neighbor_search import PointSet, neighbor_tasks, uses_tree
-from distmv._numerics.arrays import Array, Rows, spans
+from distmv._numerics.arrays import Array, HoldsArrays, Rows, spans
 from distmv._numerics.blas import matmul
 from distmv._numerics.heaps import Nearest
 from distmv._numerics.nearest import SearchIndex
@@ -36,7 +36,7 @@ def evaluation_work(n_rows: int, depth: int, n_neighbors: int | None) -> float:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(HoldsArrays):
     value: float
     perplexity: float  # summed over the rows
     gradient: Array

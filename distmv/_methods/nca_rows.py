@@ -14,7 +14,7 @@ from distmv._blocks.runner import rows_within
 from distmv._blocks.sources import Source
 from distmv._data.labels import encode
 from distmv._data.survey import Survey
-from distmv._numerics.arrays import Array, Rows, dense, slices_of, spans, stack_rows
+from distmv._numerics.arrays import Array, HoldsArrays, Rows, dense, slices_of, spans, stack_rows
 from distmv._numerics.columns import Scaling
 from distmv._numerics.fingerprints import fingerprints
 
@@ -26,7 +26,7 @@ _WILD_RATIO, _WILD_LIMIT = 5, 10
 
 
 @dataclass(frozen=True)
-class Block:
+class Block(HoldsArrays):
     rows: Rows  # scaled; sparse rows are not fully centred, which no distance can tell
     labels: Array
     copies: Array
@@ -102,7 +102,8 @@ class LabelledRows:
         self._groups = self._grouped_reads()
         self.plan = slices_of([sum(map(self._selected, group)) for group in self._groups])
         self._kept: list[Any] | None = None
-        if self.n_rows * self.row_bytes <= MOST_KEPT_BYTES:
+        self._keeps = self.n_rows * self.row_bytes <= MOST_KEPT_BYTES
+        if self._keeps:
             graph = new_graph()
             self._kept = graph.persist(self.blocks(graph))
 
@@ -136,8 +137,9 @@ class LabelledRows:
                 for piece, rows in zip(pieces, reads, strict=True)
             ]
         preparation = graph.value(self.preparation)
+        add_step = graph.task if self._keeps else graph.inline
         return [
-            graph.task(_prepare_block, preparation, pieces[group], then=(rows.start,))
+            add_step(_prepare_block, preparation, pieces[group], then=(rows.start,))
             for group, rows in zip(slices_of(list(map(len, self._groups))), self.plan, strict=True)
         ]
 

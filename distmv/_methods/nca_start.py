@@ -35,6 +35,11 @@ class Start:
     weights: Array
 
 
+def start_directions(width: int, depth: int) -> int:
+    """The most vectors over the columns that finding a start multiplies at once."""
+    return width if width <= _WIDEST_COVARIANCE else max(depth, _WIDE_LDA_DIRECTIONS)
+
+
 def column_weightings(deviation: Array, varies: Array) -> list[Array]:
     """Standardised columns, and raw ones scaled together to a mean variance of 1."""
     raw = deviation * varies

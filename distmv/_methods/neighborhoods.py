@@ -12,14 +12,14 @@ from distmv._blocks.runner import rows_within
 from distmv._blocks.sources import Source, plan_blocks, row_bytes
 from distmv._data.views import View
 from distmv._methods.neighbor_search import neighbor_tasks, point_set, scaled_rows, sparse_entries
-from distmv._numerics.arrays import Array, Rows, dense, spans, stack_rows, tiles
+from distmv._numerics.arrays import Array, HoldsArrays, Rows, dense, spans, stack_rows, tiles
 from distmv._numerics.graph_operators import local_grams
 from distmv._numerics.heaps import Nearest
 from distmv._numerics.sparse_loops import compressed, from_row, sparse_local_grams
 
 
 @dataclass(frozen=True)
-class Neighborhoods:
+class Neighborhoods(HoldsArrays):
     """Some queries' neighbours, nearest first. Their entries in a table are at `positions`."""
 
     distances: Array  # squared

@@ -24,9 +24,14 @@ def moment_work(maps: Sequence[Features]) -> float:
     return float(sum(m.row_work for m in maps) + sum(m.size for m in maps) ** 2)
 
 
+def least_block_rows(n_features: int) -> int:
+    """A block's sums take as long to store and merge as a thousand rows take to compute."""
+    return 4 * n_features + 2048
+
+
 def moment_blocks(maps: Sequence[Features], sources: Sequence[Source]) -> list[slice]:
-    # A block's sums take as long to store and merge as a thousand rows take to compute.
-    return plan_blocks(sources, moment_work(maps), least_rows=4 * sum(m.size for m in maps) + 2048)
+    least = least_block_rows(sum(m.size for m in maps))
+    return plan_blocks(sources, moment_work(maps), least_rows=least)
 
 
 def stream_moments(maps: Sequence[Features], sources: Sequence[Source]) -> Moments:

@@ -1,5 +1,6 @@
 """Array types, and the byte budget that sizes every tile."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
 
@@ -13,6 +14,21 @@ Rows: TypeAlias = Any
 
 TILE_BYTES = 8 * 2**20
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+
+
+class HoldsArrays:
+    """Reports the size of its fields, by which Dask decides what to spill and where to run."""
+
+    def __sizeof__(self) -> int:
+        return _size(list(vars(self).values()))
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return sum(map(_size, value))
+    if sp.issparse(value):
+        return _size([value.data, value.indices, value.indptr])
+    return int(value.nbytes) if isinstance(value, np.ndarray) else sys.getsizeof(value)
 
 
 def spans(total: int, step: int) -> Iterator[slice]:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distmv._numerics.arrays import Array
+from distmv._numerics.arrays import Array, HoldsArrays
 from distmv._numerics.jit import compiled
 
 _NOBODY = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
-class Nearest:
+class Nearest(HoldsArrays):
     """For each row, a heap of squared distances and row numbers, with the worst on top."""
 
     distances: Array

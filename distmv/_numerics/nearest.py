@@ -4,6 +4,7 @@ A float32 product, or a tree, only proposes candidates. Each is measured again i
 original values, and ties go to the lower row number.
 """
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -168,6 +169,12 @@ class SearchIndex:
     @classmethod
     def of(cls, points: Points, use_tree: bool) -> "SearchIndex":
         return cls(points, KDTree(points.rows, balanced_tree=False) if use_tree else None)
+
+    def __sizeof__(self) -> int:
+        return 2 * sys.getsizeof(self.points)  # with the tree, or the rounded copy that is to come
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"points": self.points, "tree": self.tree}
 
     @cached_property
     def _rounded(self) -> Rounded:

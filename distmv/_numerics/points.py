@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from distmv._numerics.arrays import Array, Rows, spans
+from distmv._numerics.arrays import Array, HoldsArrays, Rows, spans
 from distmv._numerics.blas import matmul
 from distmv._numerics.caching import cached_property
 from distmv._numerics.columns import Scaling, a_few_rows, robust_origin
@@ -17,7 +17,7 @@ _PANEL_COLUMNS = 1024
 
 
 @dataclass(frozen=True)
-class Points:
+class Points(HoldsArrays):
     """A block of dense or sparse rows that starts at global row `first`.
 
     Rows with the same number in `copies` are never each other's neighbours.

@@ -32,7 +32,7 @@ def naming(path: Path) -> Iterator[None]:
         cause = " ".join(re.split(r"\n\s*(?:\n|Possible|The search space)", str(error))[0].split())
         if "Maximum line size" in str(error):
             cause = "one of its lines is longer than 2 MB."
-        elif "sniff" in cause.lower():
+        elif re.search("sniff|state machine", cause.lower()):
             cause = "it is empty, mixes kinds of line end, or has an unclosed quote or uneven rows."
         raise ValueError(f"{path} cannot be read as a table: {cause[:400]}") from error
 

@@ -4,6 +4,8 @@ from operator import or_
 
 import dask.array as da
 import numpy as np
+import scipy.sparse as sp
+from dask.sizeof import sizeof
 from hypothesis import given
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
@@ -11,6 +13,9 @@ from threadpoolctl import threadpool_info
 from distmv._blocks import sources
 from distmv._blocks.runner import gather_rows, map_rows, reduce_rows
 from distmv._blocks.threads import single_threaded_blas
+from distmv._methods.nca_rows import Block
+from distmv._numerics.nearest import SearchIndex
+from distmv._numerics.points import Points
 from distmv.datasets import make_shared_signal
 from tests.samples import chunkings
 
@@ -73,3 +78,14 @@ def test_overlapping_thread_limits_end_with_the_last():
     assert counts() == before
     with single_threaded_blas:  # though another thread set the last limit
         assert set(counts()) == {1}
+
+
+def test_dask_sees_the_size_of_what_tasks_return():
+    rows, numbers = np.ones((1000, 50)), np.arange(1000)
+    points = Points.of(rows, 0, numbers)
+    for result in (
+        points,
+        SearchIndex.of(points, False),
+        Block(sp.csr_array(rows), numbers, numbers),
+    ):
+        assert rows.nbytes < sizeof(result) < 2.1 * rows.nbytes

@@ -238,3 +238,11 @@ def test_whole_numbers_as_text_score_however_a_table_spelled_them():
     for trained, scored in ((whole, decimal), (decimal, whole)):
         model = NCAClassifier(1).fit(X, trained)
         assert model.score(X, scored) == model.score(X, trained) > 0.9
+
+
+@pytest.mark.parametrize("solver", ["exact", "truncated"])
+def test_rows_too_large_to_keep_give_the_same_map(solver, small_blocks, monkeypatch):
+    model = NCAClassifier(2, solver=solver, max_iter=30)
+    kept = model.fit(da.from_array(X, 150), Y).components_
+    monkeypatch.setattr("distmv._methods.nca_rows.MOST_KEPT_BYTES", 0)
+    np.testing.assert_array_equal(model.fit(da.from_array(X, 150), Y).components_, kept)

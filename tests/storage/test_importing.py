@@ -64,6 +64,7 @@ def test_files_as_people_save_them(tmp_path, text, options):
         (["a,y\n1,p\n2,q", "b,y\n1,q\n2,p"], {"label_column": "y"}, "disagree in 'y'"),
         (["a,b\n"], {}, "no rows"),
         (["a b\n1 2\n"], {}, "If spaces separate"),
+        (["a,b\r\n1,2\n3,4\r\n"], {}, "mixes kinds of line end"),
         (['"g"\n"s1"\t1.5\n"s2"\t2\n'], {}, "--header or --no-header"),
         pytest.param(["a,b\n1," + "x" * 3_000_000 + "\n"], {}, "longer than 2 MB", id="long"),
         ([CLEAN.replace("x", "é").encode("latin-1")], NAMED, "(?i)unicode|utf-8"),
