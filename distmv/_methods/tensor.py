@@ -93,8 +93,7 @@ class TensorCCA:
 
     def _streamed(self, views: WhitenedMoments, shared: list[Array]) -> Decomposition:
         sources, n_rows = [lift.source for lift in views.lifts], views.moments.count
-        pool_images = 3 * 2 * _ROW_CANDIDATES * len(sources)  # which outweigh narrow views' rows
-        size = max(8 * sum(views.sizes), 8 * pool_images, sum(map(row_bytes, sources)))
+        size = max(8 * sum(views.sizes), sum(map(row_bytes, sources)))
         numbers = sample_numbers(n_rows, max(int(_SAMPLE_BYTES / size), 1000), self.seed)
         vectors, spreads = [], []
         for view, rows in enumerate(gather_rows(sources, np.sort(numbers))):
