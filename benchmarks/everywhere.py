@@ -94,10 +94,10 @@ def on_scheduler(inputs: Inputs, name: str, cluster: bool) -> Result:
         data = stored_signal(inputs, inputs.size(1_000_000))
     elif name == "ManifoldCCA":
         model = distmv.nonparametric.ManifoldCCA(solver="landmark")
-        data = distmv.datasets.make_swiss_rolls(inputs.size(1_000_000))[0]
+        data = distmv.datasets.make_swiss_rolls(inputs.size(2_000_000))[0]
     else:
         model = distmv.neighbors.NeighborhoodComponentsAnalysis(10)
-        data, labels = distmv.datasets.make_hidden_classes(inputs.size(60_000), 50)
+        data, labels = distmv.datasets.make_hidden_classes(inputs.size(70_000), 50)
     few = (
         ([view[:30_000] for view in data], None) if labels is None else (data[:6000], labels[:6000])
     )

@@ -1,7 +1,7 @@
 """Exact nearest neighbours as tasks over pairs of blocks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from operator import add, getitem
 from typing import Any
@@ -158,19 +158,26 @@ def neighbor_tasks(
 
 
 def _tournament(graph: Graph, blocks: list[Any], count: int) -> list[Any]:
-    """Each pair of blocks meets once, and both take their heaps on to their next meeting.
-
-    The pairs whose numbers have the same sum share no block, so they run at once.
-    """
+    """Each pair of blocks meets once, and both take their heaps on to their next meeting."""
     heaps = [graph.task(_meet_itself, block, then=(count,)) for block in blocks]
     sides = [0] * len(blocks)
-    for total in range(len(blocks)):
-        for i in range(len(blocks)):
-            if i < (j := (total - i) % len(blocks)):
-                inputs = blocks[i], blocks[j], heaps[i], heaps[j]
-                heaps[i] = heaps[j] = graph.task(_meet, *inputs, then=(sides[i], sides[j]))
-                sides[i], sides[j] = 0, 1
+    for i, j in _round_robin(len(blocks)):
+        inputs = blocks[i], blocks[j], heaps[i], heaps[j]
+        heaps[i] = heaps[j] = graph.task(_meet, *inputs, then=(sides[i], sides[j]))
+        sides[i], sides[j] = 0, 1
     return [graph.task(getitem, own, then=(side,)) for own, side in zip(heaps, sides, strict=True)]
+
+
+def _round_robin(n_blocks: int) -> Iterator[tuple[int, int]]:
+    """All pairs, in the fewest rounds within which no block meets twice."""
+    odd = n_blocks - 1 + n_blocks % 2
+    for total in range(odd):
+        for i in range(odd):
+            j = (total - i) % odd
+            if i < j:
+                yield i, j
+            elif i == j and odd < n_blocks:  # the one left over meets the last
+                yield i, odd
 
 
 def _meet_itself(points: Points, count: int) -> list[Nearest]:

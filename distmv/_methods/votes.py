@@ -46,6 +46,7 @@ class Voters:
     def _poll(self, view: View, finish: Any, row_shape: tuple[int, ...], dtype: Any) -> Any:
         n_voters, depth = self.points.shape
         precision = np.float64 if n_voters <= _MOST_FLOAT64_VOTERS else np.float32
+        work = (30 + 3 * depth) * (4 if precision is np.float64 else 1)
         return map_against(
             PairSteps(_embed, _sort_by_class, _vote, _merge_votes, finish),
             [view.source],
@@ -53,7 +54,7 @@ class Voters:
             (self.projection, self.n_classes, precision),
             row_shape=row_shape,
             dtype=dtype,
-            pair_work=30 + 3 * depth,
+            pair_work=work + 100 * self.n_classes / n_voters,
             extra_bytes=8 * self.n_classes,
         )
 
