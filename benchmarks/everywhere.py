@@ -1,4 +1,4 @@
-"""Shapes, chunkings and interfaces that nothing else here covers."""
+"""Shapes that no peer takes, chunkings, the cost of a cluster, and starting up."""
 
 import os
 import subprocess

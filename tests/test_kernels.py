@@ -26,7 +26,7 @@ def test_equals_scikit_learn(small_blocks, metric, wrap):
 
 @pytest.mark.parametrize("metric", ["linear", "rbf", "poly", "cosine"])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize(("n_rows", "width"), [(1700, 5), (300, 4500), (1700, -300)])
+@pytest.mark.parametrize(("n_rows", "width"), [(1700, 5), (300, 4500), (2200, 130), (1700, -300)])
 def test_long_wide_and_sparse_rows_in_memory(metric, dtype, n_rows, width):
     rows = np.random.default_rng(0).random((n_rows, abs(width))).astype(dtype)
     rows = rows if width > 0 else sp.csr_array(rows * (rows > 0.97))

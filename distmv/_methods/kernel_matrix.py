@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import combinations_with_replacement
 from typing import Any
 
 import dask.array as da
@@ -23,7 +24,7 @@ from distmv._numerics.products import LEAST_MIRRORED_WIDTH
 
 # Up to this size half of a symmetric matrix is mirrored, for which a quarter may wait in memory.
 _MIRRORED_BYTES = 2 * 2**30
-_MOST_ROWS_AT_ONCE = 8192
+_MOST_ROWS_AT_ONCE = 2048
 _MILD_EXPONENT = 100
 
 
@@ -69,16 +70,18 @@ def _in_one_array(kernel: Kernel, left: View, right: View, dtype: Any) -> Array 
     pair_work = kernel.pair_work(X) + sources.WORK_PER_BYTE * dtype.itemsize
     work = n_rows * right.n_rows * pair_work
     tasks = sources.task_count(work)
-    at_once = right is left and not sp.issparse(X) and left.width >= 4 * LEAST_MIRRORED_WIDTH
     if tasks > 1 and (kernel.name not in PRODUCT_KERNELS or not graph_for([X, Y], work).in_process):
-        return None
-    if at_once and n_rows > _MOST_ROWS_AT_ONCE:
         return None
     for view in [left] if right is left else [left, right]:
         require_finite(view.source, view.name, 0)
     out = np.empty((n_rows, right.n_rows), dtype)
-    if at_once or tasks == 1:  # BLAS shares out a symmetric product itself
+    mirrored = right is left and not sp.issparse(X) and left.width >= LEAST_MIRRORED_WIDTH
+    if tasks == 1 or (mirrored and n_rows <= _MOST_ROWS_AT_ONCE):  # BLAS shares out its product
         return _tile(kernel, X, Y, dtype, 0 if right is left else None, out)
+    if mirrored:
+        pairs = list(combinations_with_replacement(spans(n_rows, _tile_side(left)), 2))
+        map_in_process(partial(_both_sides, kernel, X, out), pairs, work=work / len(pairs))
+        return out
     # Each strip prepares all of Y again, so they are few.
     step = math.ceil(n_rows / min(tasks, CPU_COUNT))
     step = step if sp.issparse(X) else min(step, _tile_side(left))
@@ -88,6 +91,16 @@ def _in_one_array(kernel: Kernel, left: View, right: View, dtype: Any) -> Array 
         work=work / tasks,
     )
     return out
+
+
+def _both_sides(kernel: Kernel, X: Array, out: Array, pair: tuple[slice, slice]) -> None:
+    down, across = pair
+    if down == across:
+        rows = X[down]
+        out[down, down] = _tile(kernel, rows, rows, out.dtype, 0)
+        return
+    out[down, across] = tile = _tile(kernel, X[down], X[across], out.dtype, None)
+    _transpose(tile, out[across, down])
 
 
 def _tile_side(view: View) -> int:
@@ -109,9 +122,10 @@ def _finite(blocks: list[Rows], name: str, rows: slice) -> Rows:
 
 
 def _placed(tile: Array, mirrored: bool) -> Array:
-    if not mirrored:
-        return tile
-    out = np.empty(tile.shape[::-1], tile.dtype)
+    return _transpose(tile, np.empty(tile.shape[::-1], tile.dtype)) if mirrored else tile
+
+
+def _transpose(tile: Array, out: Array) -> Array:
     for strip in spans(len(tile), 16):  # few enough rows to share the cache at any stride
         out[:, strip] = tile[strip].T
     return out
