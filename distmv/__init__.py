@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from distmv._storage.importing import import_files
     from distmv._storage.views import describe, open_labels, open_views, write_views
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["describe", "import_files", "load", "open_labels", "open_views", "save", "write_views"]
 
 _HOMES = {"import_files": "_storage.importing", "load": "_models", "save": "_models"}

@@ -33,7 +33,8 @@ def compiled(function: Function) -> Function:
         dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no folder is writable, as on many clusters
         return cast(Function, numba.njit(**_OPTIONS)(function))
-    dispatcher.compile = partial(_compile_in_turn, dispatcher, dispatcher.compile)
+    if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        dispatcher.compile = partial(_compile_in_turn, dispatcher, dispatcher.compile)
     return cast(Function, dispatcher)
 
 
@@ -41,7 +42,8 @@ def _compile_in_turn(dispatcher: Any, compile_: Callable[[Any], Any], signature:
     """Workers that start together wait for one of them to compile, and then read its code."""
     code = dispatcher.py_func.__code__
     types = normalize_signature(signature)[0]
-    identity = f"{types} {Path(code.co_filename).stat().st_mtime} {numba.__version__}"
+    source = Path(code.co_filename)  # which is no file if the package came as a zip archive
+    identity = f"{types} {source.is_file() and source.stat().st_mtime} {numba.__version__}"
     stem = Path(dispatcher.stats.cache_path, code.co_name)
     mark = Path(f"{stem}-{zlib.crc32(identity.encode()):x}.done")
     if mark.exists():

@@ -2,7 +2,10 @@ import os
 import re
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
+ROOT = Path(__file__).parents[2]
 SCRIPT = """
 import sys, numpy as np
 from distmv._numerics.kernel_loops import gaussian_from_products
@@ -26,3 +29,16 @@ def test_processes_that_start_together_compile_once(tmp_path):
     events = [re.findall("data (saved|loaded)", worker.stdout.read()) for worker in workers]
     assert [worker.wait() for worker in workers] == [0, 0, 0]
     assert sorted(events) == [["loaded"], ["loaded"], ["saved"]]
+
+
+def test_loops_run_from_a_zip_archive(tmp_path):
+    """Dask's `upload_file` ships a package so."""
+    with zipfile.ZipFile(archive := tmp_path / "package.zip", "w") as package:
+        for file in ROOT.glob("distmv/**/*.py"):
+            package.write(file, file.relative_to(ROOT))
+    script = f"import sys; sys.path.insert(0, {str(archive)!r}){SCRIPT}"
+    script += "print(gaussian_from_products.__code__.co_filename)"
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, input="", env=environment, capture_output=True, text=True)
+    assert "package.zip" in done.stdout, done.stderr
