@@ -3,13 +3,21 @@
 import os
 import subprocess
 import sys
-import warnings
 from functools import partial
 
 import numpy as np
 
 from benchmarks.data import Inputs
-from benchmarks.harness import Result, benchmark, measure, measure_on, run, seconds, small_cluster
+from benchmarks.harness import (
+    Result,
+    benchmark,
+    measure,
+    measure_on,
+    run,
+    seconds,
+    show_calls,
+    small_cluster,
+)
 from benchmarks.kcca import stored_signal
 
 
@@ -43,9 +51,7 @@ def every_method(inputs: Inputs) -> Result:
             "save": partial(distmv.save, model, path, overwrite=True),
             "load": partial(distmv.load, path),
         }
-        with warnings.catch_warnings(action="ignore"):
-            times = [f"{name} {seconds(call, 0.1):.3g} s" for name, call in calls.items()]
-        print(f"{label:<30}{', '.join(times)}", flush=True)
+        show_calls(label, calls)
     return Result(0, 0)
 
 

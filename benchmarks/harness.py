@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import re
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -67,6 +68,13 @@ def seconds(work, budget: float = 0.5) -> float:
         work()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def show_calls(label: str, calls: dict[str, Callable[[], Any]]) -> None:
+    """Time each call, in order, and print them on one line."""
+    with warnings.catch_warnings(action="ignore"):
+        times = [f"{name} {seconds(call, 0.1):.3g} s" for name, call in calls.items()]
+    print(f"{label:<30}{', '.join(times)}", flush=True)
 
 
 @contextmanager

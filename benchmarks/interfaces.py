@@ -2,13 +2,12 @@
 
 import subprocess
 import sys
-import warnings
 from contextlib import nullcontext
 from functools import partial
 from operator import attrgetter
 
 from benchmarks.data import Inputs
-from benchmarks.harness import Result, benchmark, run, seconds, small_cluster
+from benchmarks.harness import Result, benchmark, run, show_calls, small_cluster
 
 KERNEL = {"latent_dimensions": 2, "kernel": "rbf", "solver": "nystroem", "rank": 400}
 SETTINGS = {
@@ -85,12 +84,9 @@ def on_scheduler(inputs: Inputs, cluster: bool) -> Result:
                 way: library_calls(inputs, kind, *(arrays if labelled else (arrays, None)))
                 for way, arrays in (("NumPy", held), ("Dask", chunked), ("Zarr", stored))
             }
-            for way, calls in (
-                ways | {"command": command_calls(inputs, kind, store, client)}
-            ).items():
-                with warnings.catch_warnings(action="ignore"):
-                    times = [f"{name} {seconds(call, 0.1):.3f}" for name, call in calls.items()]
-                print(f"{kind:<16}{way:<9}{', '.join(times)}", flush=True)
+            ways["command"] = command_calls(inputs, kind, store, client)
+            for way, calls in ways.items():
+                show_calls(f"{kind:<16}{way}", calls)
     return Result(0, 0)
 
 

@@ -34,14 +34,13 @@ def survey(
     """Column statistics and the rows `numbers` of each view. `gram` marks Gram matrices."""
     sources, names = [view.source for view in views], [view.name for view in views]
     columns = [numbers if is_gram else None for is_gram in gram or [False] * len(views)]
-    if not any(map(is_lazy, sources)) and not any(gram or ()):  # one copy of the sample will do
-        stats = reduce_rows(_survey_block, _merge_surveys, sources, (numbers[:0], names, columns))[
-            0
-        ]
-        return [Survey(own, source[numbers]) for own, source in zip(stats, sources, strict=True)]
-    order = np.argsort(numbers)
+    # From rows in memory the sample is one copy, where the pass would gather it in pieces.
+    direct = not any(map(is_lazy, sources)) and not any(gram or ())
+    order = np.argsort(numbers[:0] if direct else numbers)
     state = (numbers[order], names, columns)
     stats, parts = reduce_rows(_survey_block, _merge_surveys, sources, state)
+    if direct:
+        return [Survey(own, source[numbers]) for own, source in zip(stats, sources, strict=True)]
     restore = slice(None) if (order[1:] > order[:-1]).all() else np.argsort(order)
     return [
         Survey(view_stats, stack_rows(list(pieces))[restore])

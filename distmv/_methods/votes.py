@@ -86,9 +86,8 @@ def _vote(state: _State, queries: Array, voters: tuple[Array, Array]) -> _Votes:
 
 def _merge_votes(first: _Votes, second: _Votes) -> _Votes:
     nearest = np.minimum(first[0], second[0])
-    return nearest, first[1] * np.exp2(nearest - first[0]) + second[1] * np.exp2(
-        nearest - second[0]
-    )
+    ours, theirs = (votes * np.exp2(nearest - own) for own, votes in (first, second))
+    return nearest, ours + theirs
 
 
 def _shares(state: _State, votes: _Votes) -> Array:

@@ -99,11 +99,10 @@ def _search(ours: Rounded, others: Rounded, found: Nearest, theirs: Nearest | No
             products = buffer[: shape[0] * shape[1]].reshape(shape)
             ours.multiply(down, others, across, products)
             left = _side(ours, down, found, _caps(products, ours, down, others, across, found))
-            diagonal, caps = (
-                ours is others and across == down,
-                np.full(shape[1], np.inf, np.float32),
-            )
-            right = left if diagonal else _side(others, across, theirs or found, caps)
+            right, diagonal = left, ours is others and across == down
+            if not diagonal:
+                no_caps = np.full(shape[1], np.inf, np.float32)
+                right = _side(others, across, theirs or found, no_caps)
             _scan(products, left, right, unit, theirs is not None, diagonal)
 
 

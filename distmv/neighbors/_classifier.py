@@ -73,9 +73,8 @@ def _respelled(labels: Array, classes: Array) -> Array:
     def plain(label: str) -> str:
         return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
 
-    spellings = {plain(own): own for own in classes.tolist()} | {
-        own: own for own in classes.tolist()
-    }
+    names = classes.tolist()
+    spellings = {plain(own): own for own in names} | {own: own for own in names}
     found, places = np.unique(np.array(labels.tolist()), return_inverse=True)
     known = [spellings.get(own) or spellings.get(plain(own), own) for own in found.tolist()]
     return np.asarray(np.array(known)[places])
