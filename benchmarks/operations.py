@@ -166,7 +166,7 @@ def with_workers(inputs: Inputs, n_workers: int) -> Result:
     views = stored_signal(inputs, inputs.size(1_000_000))
     model = distmv.nonparametric.KCCA(2, kernel="rbf", solver="nystroem", rank=inputs.size(500))
     with small_cluster(n_workers) as client:
-        for module in ("distmv._methods.streamed", "distmv._storage.reading"):
+        for module in ("distmv._cca.solvers.streamed", "distmv._storage.reading"):
             client.run(lambda module=module: bool(import_module(module)))
         return with_traffic(client, partial(model.fit, views))
 

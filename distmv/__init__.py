@@ -4,14 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from distmv._models import load, save
-    from distmv._storage.importing import import_files
-    from distmv._storage.views import describe, open_labels, open_views, write_views
+    from distmv._importers.files import import_files
+    from distmv._importers.opening import describe, open_labels, open_views
+    from distmv._model_files.files import load, save
+    from distmv._storage.views import write_views
 
 __version__ = "0.2.0"
 __all__ = ["describe", "import_files", "load", "open_labels", "open_views", "save", "write_views"]
 
-_HOMES = {"import_files": "_storage.importing", "load": "_models", "save": "_models"}
+_HOMES = {
+    "describe": "_importers.opening",
+    "import_files": "_importers.files",
+    "load": "_model_files.files",
+    "open_labels": "_importers.opening",
+    "open_views": "_importers.opening",
+    "save": "_model_files.files",
+    "write_views": "_storage.views",
+}
 _SUBMODULES = (
     "datasets",
     "kernels",
@@ -28,7 +37,7 @@ def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return import_module(f"distmv.{name}")
     if name in __all__:
-        return getattr(import_module(f"distmv.{_HOMES.get(name, '_storage.views')}"), name)
+        return getattr(import_module(f"distmv.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'distmv' has no attribute {name!r}")
 
 

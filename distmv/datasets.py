@@ -13,9 +13,9 @@ import dask.array as da
 import numpy as np
 
 from distmv._blocks.sources import Reader
-from distmv._numerics.arrays import Array
-from distmv._numerics.blas import matmul
-from distmv._parameters import integer, number, per_view
+from distmv._linalg.blas import matmul
+from distmv._utils.arrays import Array
+from distmv._utils.parameters import integer, number, per_view
 
 __all__ = ["load_digit_halves", "make_hidden_classes", "make_shared_signal", "make_swiss_rolls"]
 
@@ -41,9 +41,9 @@ class _Generated(Reader):
         out = np.empty((rows.stop - rows.start, *self.shape[1:]), self.dtype)
         for first in range(rows.start - rows.start % _GROUP, rows.stop, _GROUP):
             hidden = self.hidden(np.random.default_rng([self.seed, first, 1]))
-            own = np.random.default_rng([self.seed, first, 2 + self.stream])
+            rng = np.random.default_rng([self.seed, first, 2 + self.stream])
             low, high = max(first, rows.start), min(first + _GROUP, rows.stop)
-            group = self.observe(hidden, own)
+            group = self.observe(hidden, rng)
             out[low - rows.start : high - rows.start] = group[low - first : high - first]
         return out
 
@@ -90,21 +90,21 @@ def make_shared_signal(
     views : list of lazy float32 arrays of shape (n_rows, n_columns)
     signal : lazy array of shape (n_rows, latent_dimensions)
     """
-    depth, noise = integer("latent_dimensions", latent_dimensions), number("noise", noise, 0)
+    n_dimensions, noise = integer("latent_dimensions", latent_dimensions), number("noise", noise, 0)
     rng = np.random.default_rng(integer("random_state", random_state, 0))
     observers = [
-        partial(_waves, rng.standard_normal((depth, width)), rng.uniform(0, 7, width), noise)
+        partial(_waves, rng.standard_normal((n_dimensions, width)), rng.uniform(0, 7, width), noise)
         for width in per_view("n_columns", n_columns, integer("n_views", n_views), integer)
     ]
-    hidden = partial(_skewed_signal, depth)
+    hidden = partial(_skewed_signal, n_dimensions)
     *views, signal = _generate(
         n_rows, random_state, chunk_rows, hidden, [*observers, _hidden_itself]
     )
     return views, signal
 
 
-def _skewed_signal(depth: int, rng: np.random.Generator) -> Array:
-    return rng.triangular(-1.5, -1.5, 3, (_GROUP, depth))
+def _skewed_signal(n_dimensions: int, rng: np.random.Generator) -> Array:
+    return rng.triangular(-1.5, -1.5, 3, (_GROUP, n_dimensions))
 
 
 def _waves(
@@ -157,12 +157,15 @@ def make_hidden_classes(
     X : lazy float32 array of shape (n_rows, n_columns)
     y : lazy integer array of shape (n_rows,)
     """
-    depth, n_classes = integer("n_informative", n_informative), integer("n_classes", n_classes, 2)
-    width, noise = integer("n_columns", n_columns, depth), number("noise", noise, 0)
+    n_dimensions, n_classes = (
+        integer("n_informative", n_informative),
+        integer("n_classes", n_classes, 2),
+    )
+    width, noise = integer("n_columns", n_columns, n_dimensions), number("noise", noise, 0)
     rng = np.random.default_rng(integer("random_state", random_state, 0))
     centres = np.zeros((4 * n_classes, width))
-    centres[:, :depth] = rng.standard_normal((len(centres), depth))
-    spreads = np.where(np.arange(width) < depth, noise, 2).astype(np.float32)
+    centres[:, :n_dimensions] = rng.standard_normal((len(centres), n_dimensions))
+    spreads = np.where(np.arange(width) < n_dimensions, noise, 2).astype(np.float32)
     rotation = np.linalg.qr(rng.standard_normal((width, width)))[0].astype(np.float32)
     observers = [partial(_around, centres, spreads, rotation), _class_of_cluster]
     X, y = _generate(n_rows, random_state, chunk_rows, partial(_clusters, len(centres)), observers)

@@ -6,16 +6,13 @@ from typing import Any
 import dask.array as da
 
 from distmv._blocks import sources
-from distmv._blocks.graph import Graph
-from distmv._data.survey import distinct_rows
 from distmv._data.views import as_view, require_columns
-from distmv._methods import geodesics
-from distmv._methods.kernel_matrix import kernel_matrix
-from distmv._methods.neighbor_search import neighbor_tasks, point_set, require_enough_rows
-from distmv._numerics.arrays import spans
-from distmv._numerics.columns import Scaling
-from distmv._numerics.kernels import GAMMA_KERNELS, KERNEL_NAMES, Kernel
-from distmv._parameters import choice, integer, number, positive, unless
+from distmv._kernels.base import Kernel
+from distmv._kernels.catalogue import CallableKernel, kernel_class
+from distmv._kernels.matrix import kernel_matrix
+from distmv._linalg.columns import Scaling
+from distmv._manifold.geodesics import geodesic_matrix
+from distmv._utils.parameters import integer, number, positive, unless
 
 __all__ = ["geodesic_kernel", "pairwise_kernels"]
 
@@ -61,43 +58,21 @@ def geodesic_kernel(X: Any, n_neighbors: int = 10, *, queries: Any = None) -> da
     Dask array of shape (n_queries, n_rows)
     """
     given, count = as_view(X, "X"), integer("n_neighbors", n_neighbors)
-    view, places = distinct_rows(given)
-    require_enough_rows(count, view.n_rows - 1)
-    graph = Graph()
-    points, columns = point_set(graph, view), graph.value(places)
-    links = graph.task(geodesics.connected_graph, neighbor_tasks(graph, points, count)[1])
-    step = max(min(sources.BLOCK_BYTES // (8 * given.n_rows), 256), 1)
-    if queries is None:
-        plan = list(spans(given.n_rows, step))
-        parts = [graph.task(geodesics.kernel_from_rows, links, columns, then=(r,)) for r in plan]
-    else:
-        asking = as_view(queries, "queries")
+    asking = None if queries is None else as_view(queries, "queries")
+    if asking is not None:
         require_columns(asking, given.width, given.columns, "X")
-        blocks = neighbor_tasks(graph, points, count, point_set(graph, asking, among=view.source))
-        plan, parts = [], []
-        for rows, found in zip(*blocks, strict=True):
-            for part in list(spans(rows.stop - rows.start, step)) or [slice(0, 0)]:
-                plan.append(part)
-                inputs = links, columns, found
-                parts.append(graph.task(geodesics.kernel_from_queries, *inputs, then=(part,)))
-    return graph.array([[part] for part in parts], (sources.heights(plan), (given.n_rows,)), float)
+    return geodesic_matrix(given, count, asking)
 
 
 def _kernel(metric: Any, params: dict[str, Any], width: int) -> Kernel:
-    unscaled = Scaling.identity(width)
-    if callable(metric):
-        return Kernel("callable", unscaled, "X or Y", function=metric, params=params)
-    name = choice("metric", metric, KERNEL_NAMES)
-    taken = {"gamma": name in GAMMA_KERNELS, "degree": name.startswith("poly")}
-    taken["coef0"] = taken["degree"] or name == "sigmoid"
-    if unknown := [key for key in params if not taken.get(key)]:
-        raise ValueError(f"The {name!r} kernel has no parameter {unknown[0]!r}.")
-    gamma = unless(None, positive)("gamma", params.get("gamma"))
-    return Kernel(
-        name,
-        unscaled,
-        "X or Y",
-        gamma or (1 / width if taken["gamma"] and name != "chi2" else 1),
-        positive("degree", params.get("degree", 3)),
-        number("coef0", params.get("coef0", 1)),
-    )
+    kind, unscaled = kernel_class("metric", metric), Scaling.identity(width)
+    if kind is CallableKernel:
+        return CallableKernel(unscaled, "X or Y", metric, params)
+    if unknown := [key for key in params if key not in kind.parameter_names()]:
+        raise ValueError(f"The {metric!r} kernel has no parameter {unknown[0]!r}.")
+    values = {
+        "gamma": unless(None, positive)("gamma", params.get("gamma")) or kind.default_gamma(width),
+        "degree": positive("degree", params.get("degree", 3)),
+        "coef0": number("coef0", params.get("coef0", 1)),
+    }
+    return kind(unscaled, "X or Y", **{name: values[name] for name in kind.parameter_names()})

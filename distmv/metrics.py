@@ -1,33 +1,30 @@
 """Measures of fitted scores, computed block by block. A None among the scores is passed over."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import permutations
 from operator import add
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from distmv._blocks.runner import kept, reduce_rows
+from distmv._blocks.runner import persisted, reduce_rows
 from distmv._blocks.sources import as_array
 from distmv._data.views import View, as_views, require_columns, require_finite, require_paired
-from distmv._methods.projections import paired_stats
-from distmv._numerics.arrays import Array, Rows
-from distmv._numerics.columns import ColumnStats
-from distmv._numerics.paired import mean_correlations
-from distmv._parameters import integer
+from distmv._linalg.covariance import LoadingStats, mean_correlations
+from distmv._projections.scores import paired_stats
+from distmv._utils.arrays import Array, Rows
+from distmv._utils.parameters import integer
 from distmv.neighbors import kneighbors
 
 __all__ = ["correlations", "loadings", "retrieval_recall"]
 
 
 def _score_views(scores: Sequence[Any]) -> list[View]:
-    present = [own for own in as_views(scores, allow_absent=True) if own is not None]
+    present = [view for view in as_views(scores, allow_absent=True) if view is not None]
     if len(present) < 2 or present[0].n_rows < 2:
         raise ValueError("Scores of at least two views and two rows are needed.")
-    for own in present:
-        require_columns(own, present[0].width, None, present[0].name)
+    for view in present:
+        require_columns(view, present[0].width, None, present[0].name)
     return present
 
 
@@ -43,8 +40,10 @@ def retrieval_recall(scores: Sequence[Any], k: int) -> float:
     """
     views = _score_views(scores)
     count = min(integer("k", k), views[0].n_rows)
-    arrays = kept(*[as_array(view.source) for view in views])
-    found = [kneighbors(other, count, queries=own)[1] for own, other in permutations(arrays, 2)]
+    arrays = persisted(*[as_array(view.source) for view in views])
+    found = [
+        kneighbors(other, count, queries=queries)[1] for queries, other in permutations(arrays, 2)
+    ]
     return float(reduce_rows(_hits, add, found) / (len(found) * views[0].n_rows))
 
 
@@ -68,36 +67,18 @@ def loadings(views: Sequence[Any], scores: Sequence[Any]) -> list[Array | None]:
     """
     if len(views) != len(scores):
         raise ValueError(f"There are {len(views)} views but {len(scores)} arrays of scores.")
-    pairs = zip(*[as_views(own, allow_absent=True) for own in (views, scores)], strict=True)
-    return [view and own and _loadings(view, own) for view, own in pairs]
+    pairs = zip(*[as_views(arrays, allow_absent=True) for arrays in (views, scores)], strict=True)
+    return [view and view_scores and _loadings(view, view_scores) for view, view_scores in pairs]
 
 
 def _loadings(view: View, scores: View) -> Array:
     scores = View(f"the scores of {view.name}", scores.source, index=scores.index)
     require_paired([view, scores])
-    sums = reduce_rows(_CrossSums.of, add, [view.source, scores.source], [view.name, scores.name])
-    deviations = np.outer(sums.columns.deviation, sums.scores.deviation)
-    return np.asarray(sums.products / view.n_rows / deviations * sums.columns.varies[:, None])
+    names = [view.name, scores.name]
+    return reduce_rows(_loading_block, add, [view.source, scores.source], names).loadings()
 
 
-@dataclass(frozen=True)
-class _CrossSums:
-    columns: ColumnStats
-    scores: ColumnStats
-    products: Array  # centred
-
-    @classmethod
-    def of(cls, names: list[str], blocks: list[Rows], rows: slice) -> "_CrossSums":
-        for block, name in zip(blocks, names, strict=True):
-            require_finite(block, name, rows.start)
-        columns, scores = map(ColumnStats.of, blocks)
-        centred = blocks[0] if sp.issparse(blocks[0]) else blocks[0] - columns.mean
-        return cls(columns, scores, centred.T @ (blocks[1] - scores.mean))
-
-    def __add__(self, other: "_CrossSums") -> "_CrossSums":
-        gaps = np.outer(
-            other.columns.mean - self.columns.mean, other.scores.mean - self.scores.mean
-        )
-        weight = 1 / (1 / self.scores.count + 1 / other.scores.count)
-        products = self.products + other.products + weight * gaps
-        return _CrossSums(self.columns + other.columns, self.scores + other.scores, products)
+def _loading_block(names: list[str], blocks: list[Rows], rows: slice) -> LoadingStats:
+    for block, name in zip(blocks, names, strict=True):
+        require_finite(block, name, rows.start)
+    return LoadingStats.of(*blocks)

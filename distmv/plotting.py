@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 from distmv import metrics
 from distmv._blocks.runner import gather_rows
 from distmv._data.labels import as_labels
-from distmv._data.survey import sample_numbers
+from distmv._data.summary import sample_row_numbers
 from distmv._data.views import as_view, as_views
-from distmv._extras import require
-from distmv._numerics.arrays import Array
+from distmv._utils.arrays import Array
+from distmv._utils.extras import require
 
 __all__ = [
     "plot_correlations",
@@ -37,7 +37,7 @@ def _axes(ax: Any) -> Any:
 
 
 def _sampled(sources: list[Any], most: int) -> list[Any]:
-    return gather_rows(sources, sample_numbers(sources[0].shape[0], most, 0))
+    return gather_rows(sources, sample_row_numbers(sources[0].shape[0], most, 0))
 
 
 def _dots(count: int) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def plot_scores(
     """One component's scores in one view against another's: points, or a density if many."""
     pair = as_views([scores[view] for view in views])
     _require_component(component, pair[0].width)
-    x, y = (own[:, component] for own in _sampled([v.source for v in pair], _MOST_BINNED_ROWS))
+    x, y = (rows[:, component] for rows in _sampled([v.source for v in pair], _MOST_BINNED_ROWS))
     ax = _axes(ax)
     if len(x) <= _MOST_POINTS:
         ax.scatter(x, y, **_dots(len(x)))
@@ -170,7 +170,7 @@ def plot_search(
     """A heat map of the mean held-out score over two parameters, at the best of any others."""
     check_is_fitted(search)
     params, scores = search.cv_results_["params"], search.cv_results_[f"mean_test_{metric}"]
-    names = sorted({name for own in params for name in own})
+    names = sorted({name for candidate in params for name in candidate})
     if unknown := {x, y} - {None, *names}:
         raise ValueError(f"The search has no parameter {unknown.pop()!r}. It has {names}.")
     spare = iter(name for name in names if name not in (x, y))
@@ -198,13 +198,13 @@ def plot_search(
 
 def _levels(params: list[dict[str, Any]], name: str) -> tuple[list[int], list[str]]:
     """Each candidate's place among the values of a parameter, and those values as text."""
-    values = [own.get(name, "") for own in params]
+    values = [candidate.get(name, "") for candidate in params]
     levels = list({str(value): value for value in values}.values())
     levels.sort(key=lambda value: value if isinstance(value, Real) else -math.inf)
     texts = list(map(str, levels))
     short = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in levels]
     distinct = len(set(short)) == len(short)
-    return [texts.index(str(own)) for own in values], short if distinct else texts
+    return [texts.index(str(value)) for value in values], short if distinct else texts
 
 
 def plot_loadings(

@@ -1,4 +1,4 @@
-"""Progress, interruption, frames and figures."""
+"""AscentState, interruption, frames and figures."""
 
 import signal
 import sys

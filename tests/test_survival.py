@@ -14,7 +14,7 @@ from distributed import Client
 from sklearn.base import clone
 
 import distmv
-from distmv._methods import nca_fit
+from distmv._nca import fit as nca_fit
 from distmv._storage.checkpoints import Checkpoint
 from distmv.model_selection import GridSearchCV
 from distmv.neighbors import NCAClassifier, NeighborhoodComponentsAnalysis

@@ -1,4 +1,4 @@
-"""A task graph under construction, and the choice of where it runs."""
+"""A task graph under construction. Other packages add to it only through the patterns."""
 
 import itertools
 from collections import Counter
@@ -8,10 +8,9 @@ from typing import Any, cast
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 
 from distmv._blocks import execution
-from distmv._blocks.allocator import reusing_freed_memory
 from distmv._blocks.execution import inside_task
 from distmv._blocks.sources import (
     Reader,
@@ -22,7 +21,7 @@ from distmv._blocks.sources import (
     plan_blocks,
 )
 from distmv._blocks.threads import single_threaded_blas
-from distmv._numerics.arrays import Rows, plain_rows, stack_rows
+from distmv._utils.arrays import Rows, plain_rows, stack_rows
 
 # Partial results merge in chains of this length: a chain holds one running total, where a
 # binary tree holds one for each level.
@@ -30,16 +29,16 @@ _CHAIN = 16
 
 
 class _Call:
-    """A function and its constant arguments, which Dask must not search for keys."""
+    """A task's function, run on one BLAS thread and marked as being inside a task."""
 
-    def __init__(self, function: Callable[..., Any], *constants: Any) -> None:
-        self.function, self.constants = function, constants
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
 
     def __call__(self, *inputs: Any) -> Any:
         token = inside_task.set(True)
         try:
-            with single_threaded_blas, reusing_freed_memory:
-                return self.function(*inputs, *self.constants)
+            with single_threaded_blas:
+                return self.function(*inputs)
         finally:
             inside_task.reset(token)
 
@@ -64,22 +63,22 @@ class Graph:
         self.nodes[key] = DataNode(key, value)
         return TaskRef(key)
 
-    def task(self, function: Callable[..., Any], *inputs: Any, then: Any = ()) -> Any:
-        """Add `function(*inputs, *then)`. Inputs are nodes or lists of them; `then` is constant."""
+    def task(self, function: Callable[..., Any], *inputs: Any) -> Any:
+        """Add `function(*inputs)`. Inputs are nodes, constants, or lists of those."""
         key = self._key(getattr(function, "__name__", "task"))
-        self.nodes[key] = Task(key, _Call(function, *then), *map(_as_input, inputs))
+        self.nodes[key] = Task(key, _Call(function), *map(_as_input, inputs))
         self._steps.append(key)
         if label := getattr(function, "stage", None):
             self._stages[label] += 1
         return TaskRef(key)
 
-    def inline(self, function: Callable[..., Any], *inputs: Any, then: Any = ()) -> Any:
+    def inline(self, function: Callable[..., Any], *inputs: Any) -> Any:
         """As `task`, but it runs within the task that uses it, and so never waits in memory."""
-        return Task(None, _Call(function, *then), *map(_as_input, inputs))
+        return Task(None, _Call(function), *map(_as_input, inputs))
 
-    def _minor(self, function: Callable[..., Any], *inputs: Any, then: Any = ()) -> Any:
+    def _minor(self, function: Callable[..., Any], *inputs: Any) -> Any:
         """A task too quick to count as progress."""
-        node = self.task(function, *inputs, then=then)
+        node = self.task(function, *inputs)
         del self._steps[-1:]
         return node
 
@@ -111,15 +110,15 @@ class Graph:
         for rows in plan:
             first = min(int(np.searchsorted(edges, rows.start, "right")) - 1, len(edges) - 2)
             last = max(int(np.searchsorted(edges, rows.stop, "left")), first + 1)
-            pieces = []
+            parts = []
             for number in range(first, last):
                 low, high = int(edges[number]), int(edges[number + 1])
-                piece = TaskRef((array.name, number, *[0] * (array.ndim - 1)))
+                part = TaskRef((array.name, number, *[0] * (array.ndim - 1)))
                 if rows.start > low or rows.stop < high:  # cut where the chunk is, then move it
                     within = slice(max(rows.start - low, 0), rows.stop - low)
-                    piece = self._minor(_piece, piece, then=(within,))
-                pieces.append(piece)
-            blocks.append(Task(None, _block, List(*pieces)))
+                    part = self._minor(_part_of_chunk, part, within)
+                parts.append(part)
+            blocks.append(Task(None, _block, List(*parts)))
         return blocks
 
     def merged(self, merge: Callable[[Any, Any], Any], parts: Iterable[Any]) -> Any:
@@ -151,7 +150,6 @@ class Graph:
         dtype: Any,
         *,
         sparse: bool = False,
-        kind: type[da.Array] = da.Array,
     ) -> da.Array:
         """A lazy array whose chunk (i, j) is the task `parts[i][j]`, which nothing else uses."""
         name = fresh_name("distmv")
@@ -161,7 +159,7 @@ class Graph:
                 key = (name, down, across)[: 1 + len(chunks)]
                 task = nodes.pop(part.key)
                 nodes[key] = Task(key, task.func, *task.args)
-        return kind(nodes, name, chunks, meta=empty_like_chunks(len(chunks), dtype, sparse))
+        return da.Array(nodes, name, chunks, meta=empty_like_chunks(len(chunks), dtype, sparse))
 
 
 class Immediate(Graph):
@@ -173,8 +171,8 @@ class Immediate(Graph):
     def value(self, value: Any) -> Any:
         return value
 
-    def task(self, function: Callable[..., Any], *inputs: Any, then: Any = ()) -> Any:
-        return function(*inputs, *then)
+    def task(self, function: Callable[..., Any], *inputs: Any) -> Any:
+        return function(*inputs)
 
     inline = task
 
@@ -198,12 +196,14 @@ def _slice(source: Rows, rows: slice) -> Rows:
 
 
 def _as_input(item: Any) -> Any:
-    return List(*map(_as_input, item)) if isinstance(item, list) else item
+    if isinstance(item, list):
+        return List(*map(_as_input, item))
+    return item if isinstance(item, GraphNode | TaskRef) else DataNode(None, item)
 
 
 def _block(chunks: list[Rows]) -> Rows:
     return stack_rows([plain_rows(chunk) for chunk in chunks])
 
 
-def _piece(chunk: Rows, rows: slice) -> Rows:
+def _part_of_chunk(chunk: Rows, rows: slice) -> Rows:
     return plain_rows(chunk)[rows].copy()  # a view would keep the whole chunk alive

@@ -1,4 +1,4 @@
-"""Progress bars for long work, in a terminal or a notebook but never in a log."""
+"""AscentState bars for long work, in a terminal or a notebook but never in a log."""
 
 import sys
 import warnings

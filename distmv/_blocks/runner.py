@@ -1,11 +1,11 @@
-"""Map, reduce and gather over aligned row blocks.
+"""Whole passes over aligned sources, with the choice of their blocks and of where they run.
 
 A block function is called as `function(state, blocks, rows)`: the broadcast state, one block of
 each source, and the range of global row numbers. It must not write to its input.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,18 +13,18 @@ from dask.base import persist
 
 from distmv._blocks.execution import inside_task
 from distmv._blocks.graph import Graph, Immediate
+from distmv._blocks.patterns import map_blocks, read_blocks, reduce_blocks, share
 from distmv._blocks.sources import (
     TASK_WORK,
     THREAD_WORK,
     Source,
-    heights,
     is_lazy,
     is_sparse,
     plan_blocks,
     total_work,
 )
-from distmv._numerics.arrays import Array, Rows, stack_rows
-from distmv._numerics.notices import collected_warnings, warn
+from distmv._utils.arrays import Array, Rows, stack_tables
+from distmv._utils.notices import collected_warnings, warn
 
 Result = TypeVar("Result")
 BlockFunction = Callable[[Any, list[Rows], slice], Result]
@@ -45,18 +45,6 @@ def graph_for(sources: Sequence[Source], work: float, *, repeats: int = 1) -> Gr
     return Graph(in_process=not worth_sending or work < 2 * TASK_WORK)
 
 
-def block_tasks(
-    graph: Graph,
-    function: BlockFunction[Any],
-    sources: Sequence[Source],
-    shared: Any,
-    plan: Sequence[slice],
-) -> Iterator[Any]:
-    """A task for each block, where `shared` is the node of the state."""
-    for blocks, rows in zip(graph.blocks(sources, plan), plan, strict=True):
-        yield graph.task(function, shared, blocks, then=(rows,))
-
-
 def reduce_rows(
     function: BlockFunction[Result],
     merge: Callable[[Any, Any], Any],
@@ -69,8 +57,10 @@ def reduce_rows(
     """Apply `function` to every block, and merge the results in row order."""
     plan = plan or plan_blocks(sources, row_work)
     graph = graph_for(sources, total_work(sources, row_work) if len(plan) > 1 else 0)
-    parts = block_tasks(graph, function, sources, graph.value(state), plan)
-    result: Result = graph.compute(graph.merged(merge, parts))
+    blocks = read_blocks(graph, sources, plan)
+    result: Result = reduce_blocks(
+        function, merge, share(graph, state), blocks, blocks.rows
+    ).compute()
     return result
 
 
@@ -87,24 +77,9 @@ def map_rows(
     output_bytes = np.dtype(dtype).itemsize * math.prod(row_shape)
     plan = plan_blocks(sources, row_work, extra_bytes=output_bytes)
     graph = graph_for(sources, total_work(sources, row_work) if len(plan) > 1 else 0)
-    parts = list(block_tasks(graph, function, sources, graph.value(state), plan))
-    return collect(graph, parts, plan, row_shape, dtype, lazy=any(map(is_lazy, sources)))
-
-
-def collect(
-    graph: Graph,
-    parts: list[Any],
-    plan: Sequence[slice],
-    row_shape: tuple[int, ...],
-    dtype: Any,
-    *,
-    lazy: bool,
-) -> Any:
-    """The blocks `parts` as one array."""
-    if not lazy:
-        return stack_rows(graph.compute(graph.task(list, parts)))
-    chunks = (heights(plan), *[(size,) for size in row_shape])
-    return graph.array([[part] for part in parts], chunks, dtype)
+    blocks = read_blocks(graph, sources, plan)
+    outputs = map_blocks(function, share(graph, state), blocks, blocks.rows)
+    return outputs.to_array(row_shape, dtype, lazy=any(map(is_lazy, sources)))
 
 
 def gather_rows(sources: Sequence[Source], numbers: Array) -> list[Rows]:
@@ -118,10 +93,9 @@ def gather_rows(sources: Sequence[Source], numbers: Array) -> list[Rows]:
         for rows in plan_blocks(sources, 0)
         if np.searchsorted(wanted, rows.start) < np.searchsorted(wanted, rows.stop)
     ]
-    graph = Graph()
-    picked = block_tasks(graph, rows_within, sources, graph.value(wanted), plan)
-    parts = graph.compute(graph.task(list, list(picked)))
-    return [stack_rows(list(view))[np.argsort(order)] for view in zip(*parts, strict=True)]
+    blocks = read_blocks(Graph(), sources, plan)
+    picked = map_blocks(rows_within, share(blocks.graph, wanted), blocks, blocks.rows).compute()
+    return [rows[np.argsort(order)] for rows in stack_tables(picked)]
 
 
 def take_rows(source: Source, numbers: Array) -> Source:
@@ -137,7 +111,7 @@ def take_rows(source: Source, numbers: Array) -> Source:
     ):
         counts = np.bincount(numbers[edges[number] : edges[number + 1]] - rows.start)
         layers = np.packbits(counts > np.arange(counts.max(initial=0))[:, None], axis=1)
-        parts.append(graph.task(_taken, block, then=(layers,)))
+        parts.append(graph.task(_taken, block, layers))
     chunks = (tuple(np.diff(edges).tolist()), *[(size,) for size in source.shape[1:]])
     return graph.array([[part] for part in parts], chunks, source.dtype, sparse=is_sparse(source))
 
@@ -160,7 +134,7 @@ def map_in_process(
     if len(items) == 1 or work < THREAD_WORK or inside_task.get():
         return [function(item) for item in items]
     graph = Graph(in_process=True)
-    tasks = [graph.task(_with_warnings, then=(function, item)) for item in items]
+    tasks = [graph.task(_with_warnings, function, graph.value(item)) for item in items]
     results = graph.compute(graph.task(list, tasks))
     for _, notices in results:
         for notice in notices:
@@ -173,6 +147,6 @@ def _with_warnings(function: Callable[[Any], Any], item: Any) -> tuple[Any, list
         return function(item), notices
 
 
-def kept(*arrays: Any) -> list[Any]:
+def persisted(*arrays: Any) -> list[Any]:
     """Compute lazy arrays once, and keep their blocks where they ran."""
     return list(persist(*arrays)) if any(map(is_lazy, arrays)) else list(arrays)

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
-from distmv._numerics.arrays import Rows, spans
+from distmv._utils.arrays import Rows, spans
 
 BLOCK_BYTES = 32 * 2**20
 # Work is counted in float32 operations, of which a core does about 10¹¹ a second.

@@ -1,7 +1,6 @@
-"""Process-wide settings that threads share, such as one BLAS thread for each running task."""
+"""One BLAS thread for each running task."""
 
 import threading
-from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -10,44 +9,30 @@ import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the pools are
 from threadpoolctl import ThreadpoolController
 
 
-class WhileAnyThread(AbstractContextManager[None], ABC):
-    """A setting that holds while any thread is inside. Plain contexts would race on exit."""
-
-    def __init__(self) -> None:
-        self.lock, self.holders = threading.Lock(), 0
-
-    @abstractmethod
-    def begin(self) -> None: ...
-
-    @abstractmethod
-    def end(self) -> None: ...
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if self.holders == 0:
-                self.begin()
-            self.holders += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self.lock:
-            self.holders -= 1
-            if self.holders == 0:
-                self.end()
-
-
 @cache
 def _pools() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-class _SingleThreadedBlas(WhileAnyThread):
-    def begin(self) -> None:
-        self._limiter = _pools().limit(limits=1)
-        _yield_control()
+class _SingleThreadedBlas(AbstractContextManager[None]):
+    """Holds while any thread is inside. Plain contexts would race on exit."""
 
-    def end(self) -> None:
-        self._limiter.restore_original_limits()
-        _yield_control()
+    def __init__(self) -> None:
+        self._lock, self._holders = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._holders == 0:
+                self._limiter = _pools().limit(limits=1)
+                _yield_control()
+            self._holders += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if self._holders == 0:
+                self._limiter.restore_original_limits()
+                _yield_control()
 
 
 def _yield_control() -> None:

@@ -8,8 +8,8 @@ from sklearn.exceptions import DataConversionWarning
 from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import as_array
 from distmv._data.views import View, as_source, index_of, require_paired
-from distmv._numerics.arrays import Array
-from distmv._numerics.notices import warn
+from distmv._utils.arrays import Array
+from distmv._utils.notices import warn
 
 
 def as_labels(y: Any, view: View, name: str = "y") -> View:

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import Reader, Source, plain_source
-from distmv._numerics.arrays import Array, Rows, plain_rows
+from distmv._utils.arrays import Array, Rows, plain_rows
 
 
 @dataclass(frozen=True)
@@ -218,3 +218,9 @@ def require_finite(block: Rows, name: str, first_row: int) -> None:
         row, column = np.argwhere(~np.isfinite(values))[0]
     kind = "NaN" if np.isnan(block[row, column]) else "infinity"
     raise ValueError(f"{name} contains {kind} at row {first_row + row}, column {column}.")
+
+
+def finite_rows(name: str, blocks: list[Rows], rows: slice) -> Rows:
+    """The block function that checks a view's rows and passes them on."""
+    require_finite(blocks[0], name, rows.start)
+    return blocks[0]

@@ -7,7 +7,7 @@ import zarr
 from zarr.storage import LocalStore
 
 from distmv._blocks.sources import Reader
-from distmv._numerics.arrays import Array
+from distmv._utils.arrays import Array
 
 
 class ZarrRows(Reader):

@@ -11,12 +11,11 @@ import numpy as np
 
 from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import Source
-from distmv._numerics.arrays import Array, Rows
-from distmv._numerics.fingerprints import fingerprints
 from distmv._storage.commit import write_store
-from distmv._storage.location import Location
+from distmv._storage.location import Location, PathLike
 from distmv._storage.records import Decoder, Encoder
-from distmv._storage.views import PathLike
+from distmv._utils.arrays import Array, Rows
+from distmv._utils.fingerprints import fingerprints
 
 
 class Checkpoint:
@@ -63,10 +62,12 @@ def _described(value: Any) -> Any:
     """The same plain value in every process. A function is known by its code and what it binds."""
     if hasattr(value, "get_params"):
         params = value.get_params(deep=False)
-        kept = {name: own for name, own in params.items() if name not in ("callback", "verbose")}
+        kept = {
+            name: param for name, param in params.items() if name not in ("callback", "verbose")
+        }
         return type(value).__name__, _described(kept)
     if isinstance(value, Mapping):
-        return sorted((str(name), _described(own)) for name, own in value.items())
+        return sorted((str(name), _described(item)) for name, item in value.items())
     if isinstance(value, list | tuple):
         return list(map(_described, value))
     if isinstance(value, np.ndarray):
@@ -79,7 +80,7 @@ def _described(value: Any) -> Any:
         return value.co_code, value.co_names, _described(value.co_consts)
     if isinstance(value, FunctionType):
         bound = [cell.cell_contents for cell in value.__closure__ or ()]
-        bound = [own for own in bound if own is not value]
+        bound = [item for item in bound if item is not value]
         return _described([value.__code__, value.__defaults__, value.__kwdefaults__, bound])
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))

@@ -12,12 +12,13 @@ import fsspec
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
-from distmv._extras import require
+from distmv._utils.extras import require
 
 FORMAT_VERSION = 1
 METADATA = "zarr.json"
 
 Manifest = dict[str, Any]
+PathLike = str | os.PathLike[str]
 
 
 class DamagedStoreError(OSError, ValueError):

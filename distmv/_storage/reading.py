@@ -8,9 +8,9 @@ import scipy.sparse as sp
 import zarr
 
 from distmv._blocks.sources import Reader
-from distmv._numerics.arrays import Array, Rows, stack_rows
 from distmv._storage.commit import member_location
 from distmv._storage.location import DamagedStoreError, Location, Manifest, digest
+from distmv._utils.arrays import Array, Rows, stack_rows
 
 # Metadata could otherwise name any codec that is installed, and so run its code.
 _CODECS = {"bytes", "vlen-utf8", "blosc", "crc32c"}

@@ -14,8 +14,8 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from distmv._blocks.progress import stage
 from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import BLOCK_BYTES, Source, in_chunks, is_sparse, row_bytes
-from distmv._numerics.arrays import Array, Rows, spans
 from distmv._storage.location import Location, digest
+from distmv._utils.arrays import Array, Rows, spans
 
 _CHUNK_BYTES = 4 * 2**20
 _SPARSE_CHUNK_ENTRIES = 2**18
@@ -202,6 +202,6 @@ def _write_sparse(target: _Target, block: Rows, rows: slice) -> None:
     for part, entries in (("indices", block.indices), ("values", block.data)):
         array = _writable(target.location / part)
         for chunk in spans(block.shape[0], target.chunk_rows):
-            own = entries[block.indptr[chunk.start] : block.indptr[chunk.stop]]
-            if own.size:
-                array[(rows.start + chunk.start) // target.chunk_rows, : own.size] = own
+            stored = entries[block.indptr[chunk.start] : block.indptr[chunk.stop]]
+            if stored.size:
+                array[(rows.start + chunk.start) // target.chunk_rows, : stored.size] = stored

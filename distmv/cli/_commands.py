@@ -137,7 +137,9 @@ def _search(arguments: Namespace, options: dict[str, Any]) -> Result:
     return {
         "best_params": search.best_params_,
         "best_score": search.best_score_,
-        "scores": {json.dumps(params): None if np.isnan(own) else own for params, own in scores},
+        "scores": {
+            json.dumps(params): None if np.isnan(score) else score for params, score in scores
+        },
         **_save(search.best_estimator_, names, arguments, options),
     }
 
@@ -177,7 +179,7 @@ def _score(arguments: Namespace, options: dict[str, Any]) -> Result:
 def _info(arguments: Namespace, options: dict[str, Any]) -> Result:
     manifest = Location.of(arguments.path, options).manifest()
     if manifest is not None and manifest["kind"] == "model":
-        from distmv._models import read_model
+        from distmv._model_files.files import read_model
 
         model = read_model(Location.of(arguments.path, options))[0]
         return _model_summary(model) | {"parameters": model.get_params()}
@@ -199,7 +201,9 @@ def _model_summary(model: Any) -> Result:
         "effective_n_neighbors classes"
     )
     fitted = {name: getattr(model, f"{name}_", None) for name in names.split()}
-    plain = {name: np.asarray(own).tolist() for name, own in fitted.items() if own is not None}
+    plain = {
+        name: np.asarray(value).tolist() for name, value in fitted.items() if value is not None
+    }
     return {"model": type(model).__name__, **plain}
 
 

@@ -16,11 +16,12 @@ from sklearn.base import clone
 
 from distmv._blocks import sources
 from distmv._blocks.graph import Graph
+from distmv._blocks.patterns import compute_together, gather_blocks, read_whole, share
 from distmv._blocks.progress import stage, with_progress
 from distmv._blocks.runner import map_in_process
-from distmv._methods.fold_moments import FoldMoments
-from distmv._numerics.arrays import spans
-from distmv._numerics.notices import collected_warnings
+from distmv._cca.solvers.fold_moments import FoldMoments
+from distmv._utils.arrays import spans
+from distmv._utils.notices import collected_warnings
 from distmv.model_selection._folds import NCA, Data, Fold
 from distmv.neighbors import NCAClassifier
 from distmv.nonparametric import KTCCA
@@ -84,12 +85,14 @@ def evaluate(
     yield from (step() for step in with_progress("search", large))
     for batch in spans(len(small), _TASKS_PER_CHECKPOINT if in_steps else max(len(small), 1)):
         graph = Graph()
-        (blocks,) = graph.blocks(data.sources, [slice(0, data.n_rows)])
-        hollow = data.with_sources([None] * len(data.sources))
-        whole = graph.task(Data.with_sources, graph.value(hollow), blocks)
-        nodes = [graph.value(fold) for fold in folds]
-        tasks = [graph.task(_on_fold, whole, nodes[own[1]], then=own) for own in small[batch]]
-        yield [outcome for part in graph.compute(graph.task(list, tasks)) for outcome in part]
+        hollow = share(graph, data.with_sources([None] * len(data.sources)))
+        whole = gather_blocks(Data.with_sources, hollow, read_whole(graph, data.sources))
+        shared = [share(graph, fold) for fold in folds]
+        fits = [
+            gather_blocks(_on_fold, whole, shared[fold], family, fold)
+            for family, fold in small[batch]
+        ]
+        yield [outcome for outcomes in compute_together(fits) for outcome in outcomes]
 
 
 def _families(job: Job) -> list[Job]:
@@ -127,7 +130,7 @@ def _shares_a_pass(family: Job, data: Data, folds: list[Fold]) -> bool:
     plan = _plan(family, data, folds[0])
     if plan is None or plan.whole_kernels or plan.solver == "randomized":
         return False
-    return all(own.ignores_the_rows for own in model._settings(data.views).kernels)
+    return all(kernel.ignores_the_rows for kernel in model._settings(data.views).kernels)
 
 
 def for_fold(model: Any, fold: Fold) -> Any:

@@ -19,7 +19,7 @@ from distmv._blocks.runner import map_rows, take_rows
 from distmv._blocks.sources import Source, as_array
 from distmv._data.labels import as_labels
 from distmv._data.views import View, as_view, as_views, is_instance
-from distmv._numerics.arrays import Array, Rows, dense
+from distmv._utils.arrays import Array, Rows, dense
 from distmv.neighbors import NeighborhoodComponentsAnalysis
 from distmv.nonparametric._base import MultiViewEstimator
 from distmv.nonparametric._kernel_model import KernelModel
@@ -58,11 +58,13 @@ class Data:
 
     @property
     def sources(self) -> list[Source]:
-        return [own.source for own in (*self.views, self.labels) if own is not None]
+        return [view.source for view in (*self.views, self.labels) if view is not None]
 
     def with_sources(self, sources: list[Source]) -> "Data":
         pairs = zip([*self.views, self.labels], sources, strict=False)
-        parts = [View(own.name, source, own.columns) for own, source in pairs if own is not None]
+        parts = [
+            View(view.name, source, view.columns) for view, source in pairs if view is not None
+        ]
         return replace(self, views=parts[: len(self.views)], labels=self.labels and parts[-1])
 
     def cut(self, rows: Array, train: Array, estimator: Any) -> "Data":
@@ -89,7 +91,7 @@ class Data:
 
     def arguments(self) -> tuple[Any, ...]:
         """X, and y if there is one, as a user would pass them."""
-        arrays = [as_array(own) for own in self.sources]
+        arrays = [as_array(source) for source in self.sources]
         views, labels = arrays[: len(self.views)], arrays[len(self.views) :]
         if self.multi_view:
             return (views, *labels)
@@ -105,7 +107,7 @@ def gram_views(estimator: Any, n_views: int) -> list[bool]:
     estimator = _innermost(estimator)
     kernel = estimator.kernel if isinstance(estimator, KernelModel) else None
     kernels = kernel if isinstance(kernel, list | tuple) else [kernel] * n_views
-    return [isinstance(own, str) and own == "precomputed" for own in kernels][:n_views]
+    return [isinstance(name, str) and name == "precomputed" for name in kernels][:n_views]
 
 
 def _columns(numbers: Array, blocks: list[Rows], rows: slice) -> Array:

@@ -7,12 +7,12 @@ from typing import Any
 import dask
 import numpy as np
 
-from distmv._methods.confounds import confound_design, without_confounds
-from distmv._methods.significance import component_pvalues
-from distmv._numerics.arrays import Array
-from distmv._parameters import integer, seed_of
+from distmv._data.confounds import confound_design, without_confounds
+from distmv._utils.arrays import Array
+from distmv._utils.parameters import integer, seed_of
 from distmv.model_selection._evaluate import for_fold
 from distmv.model_selection._folds import Data, Fold, gram_views, group_names
+from distmv.model_selection._significance import component_pvalues
 from distmv.nonparametric._base import MultiViewEstimator
 
 # More held-out rows or groups than this would add time but hardly any power.

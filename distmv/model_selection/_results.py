@@ -10,11 +10,11 @@ from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import get_scorer
 
-from distmv._data.survey import survey
-from distmv._numerics.arrays import Array
-from distmv._numerics.notices import warn
+from distmv._data.summary import summarise_views
 from distmv._storage.checkpoints import Checkpoint
-from distmv._storage.views import PathLike
+from distmv._storage.location import PathLike
+from distmv._utils.arrays import Array
+from distmv._utils.notices import warn
 from distmv.model_selection._evaluate import Job, Outcome, Scorers, evaluate
 from distmv.model_selection._folds import NCA, Data, make_folds
 
@@ -31,7 +31,7 @@ def scorers_for(scoring: Any, estimator: Any) -> Scorers | None:
         scoring = {name: name for name in scoring} if named else {"score": scoring}
     if hasattr(estimator, "latent_dimensions") and not all(map(callable, scoring.values())):
         raise ValueError("For a multi-view model, scoring is None or a function (model, views).")
-    return {name: get_scorer(own) for name, own in scoring.items()}
+    return {name: get_scorer(scorer) for name, scorer in scoring.items()}
 
 
 def cross_validate(
@@ -48,7 +48,9 @@ def cross_validate(
     raises = search.error_score == "raise"
     if isinstance(search.error_score, str) and not raises:
         raise ValueError(f"error_score must be a number or 'raise', not {search.error_score!r}.")
-    models = {number: with_params(search.estimator, own) for number, own in enumerate(candidates)}
+    models = {
+        number: with_params(search.estimator, params) for number, params in enumerate(candidates)
+    }
     data = Data.of(search.estimator, X, y)
     folds = make_folds(search.cv, search.estimator, data, groups, seed)
     if data.multi_view and scorers is None and min(len(fold.test) for fold in folds) < 3:
@@ -57,16 +59,21 @@ def cross_validate(
             "cannot score a multi-view model. Use fewer folds."
         )
     if data.multi_view or isinstance(search.estimator, NCA):
-        survey(data.views, np.empty(0, np.int64))  # within a fold, a NaN's row number would mislead
+        summarise_views(
+            data.views, np.empty(0, np.int64)
+        )  # within a fold, a NaN's row number would mislead
 
     job, checkpoint = Job(models, scorers, search.return_train_score, raises), None
     done: dict[tuple[int, int], Outcome] = {}
     if path is not None:
         settings = [list(models.values()), scorers, job.with_train, list(map(vars, folds))]
         checkpoint = Checkpoint(path, data.sources, settings)
-        done = {(own["candidate"], own["fold"]): Outcome(**own) for own in checkpoint.load() or []}
+        done = {
+            (saved["candidate"], saved["fold"]): Outcome(**saved)
+            for saved in checkpoint.load() or []
+        }
     for batch in evaluate(job, data, folds, set(done), in_steps=checkpoint is not None):
-        done |= {(own.candidate, own.fold): own for own in batch}
+        done |= {(outcome.candidate, outcome.fold): outcome for outcome in batch}
         if checkpoint is not None:  # a failure may pass, so a rerun tries it again
             checkpoint.save([asdict(replace(o, warnings=[])) for o in done.values() if not o.error])
         if search.verbose:
@@ -77,10 +84,12 @@ def cross_validate(
 
 
 def _report(outcomes: list[Outcome], candidates: list[dict[str, Any]]) -> None:
-    notices = {(own.candidate, kind): text for own in outcomes for text, kind in own.warnings}
+    notices = {
+        (outcome.candidate, kind): text for outcome in outcomes for text, kind in outcome.warnings
+    }
     for (number, kind), text in notices.items():
         warn(f"{candidates[number]}: {text}" if candidates[number] else text, kind)
-    failures = {own.candidate: own.error for own in outcomes if own.error}
+    failures = {outcome.candidate: outcome.error for outcome in outcomes if outcome.error}
     causes = "".join(f"\n{candidates[number]}: {error}" for number, error in failures.items())
     if all(outcome.error for outcome in outcomes):
         raise ValueError(f"Every fit failed.{causes}")

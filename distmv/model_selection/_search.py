@@ -11,9 +11,9 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from distmv._numerics.arrays import Array
-from distmv._parameters import integer, seed_of
-from distmv._storage.views import PathLike
+from distmv._storage.location import PathLike
+from distmv._utils.arrays import Array
+from distmv._utils.parameters import integer, seed_of
 from distmv.model_selection._evaluate import Scorers
 from distmv.model_selection._folds import NCA
 from distmv.model_selection._results import cross_validate, scorers_for, with_params

@@ -10,9 +10,9 @@ from sklearn.base import ClassifierMixin
 from distmv._blocks.runner import map_rows, reduce_rows
 from distmv._data.labels import as_labels
 from distmv._data.views import View
-from distmv._methods.votes import Voters
-from distmv._numerics.arrays import Array
-from distmv._numerics.columns import Scaling
+from distmv._linalg.columns import Scaling
+from distmv._nca.votes import Voters
+from distmv._utils.arrays import Array
 from distmv.neighbors._nca import NeighborhoodComponentsAnalysis
 
 
@@ -74,7 +74,7 @@ def _respelled(labels: Array, classes: Array) -> Array:
         return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
 
     names = classes.tolist()
-    spellings = {plain(own): own for own in names} | {own: own for own in names}
+    spellings = {plain(name): name for name in names} | {name: name for name in names}
     found, places = np.unique(np.array(labels.tolist()), return_inverse=True)
-    known = [spellings.get(own) or spellings.get(plain(own), own) for own in found.tolist()]
+    known = [spellings.get(label) or spellings.get(plain(label), label) for label in found.tolist()]
     return np.asarray(np.array(known)[places])

@@ -4,18 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from distmv._blocks.runner import collect, graph_for
+from distmv._blocks.patterns import map_blocks
+from distmv._blocks.runner import graph_for
 from distmv._blocks.sources import is_lazy
 from distmv._data.views import as_view, require_columns
-from distmv._methods.neighbor_search import (
-    neighbor_tasks,
-    point_set,
-    require_enough_rows,
-    work_among,
-)
-from distmv._numerics.arrays import Array
-from distmv._numerics.heaps import Nearest
-from distmv._parameters import integer
+from distmv._knn.heaps import Nearest
+from distmv._knn.search import nearest_blocks, point_set, require_enough_rows, work_among
+from distmv._utils.arrays import Array
+from distmv._utils.parameters import integer
 
 
 def kneighbors(X: Any, n_neighbors: int, *, queries: Any = None) -> tuple[Any, Any]:
@@ -41,9 +37,10 @@ def kneighbors(X: Any, n_neighbors: int, *, queries: Any = None) -> tuple[Any, A
     work = asking.n_rows * work_among(view.source, count)
     graph = graph_for([view.source, asking.source], work)
     others = None if queries is None else point_set(graph, asking, among=view.source)
-    plan, nearest = neighbor_tasks(graph, point_set(graph, view), count, others)
-    parts = [graph.task(_packed, found) for found in nearest]
-    both = collect(graph, parts, plan, (2 * count,), np.float64, lazy=is_lazy(asking.source))
+    nearest = nearest_blocks(point_set(graph, view), count, others)
+    both = map_blocks(_packed, nearest).to_array(
+        (2 * count,), np.float64, lazy=is_lazy(asking.source)
+    )
     return both[:, :count].copy(), both[:, count:].astype(np.int64)
 
 

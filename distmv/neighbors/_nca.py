@@ -11,16 +11,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from distmv._blocks.memory import Plan
 from distmv._blocks.sources import is_lazy
+from distmv._data.frames import FrameOutput
 from distmv._data.labels import as_labels, find_classes
 from distmv._data.views import View, as_view, require_columns
-from distmv._frames import FrameOutput
-from distmv._methods.nca_ascent import AscentSettings, Progress
-from distmv._methods.nca_fit import NCAFit, NCAPlan, plan_nca
-from distmv._methods.projections import LinearProjection
-from distmv._numerics.arrays import Array
-from distmv._numerics.columns import Scaling
-from distmv._numerics.notices import warn
-from distmv._parameters import choice, flag, integer, matrix, number, seed_of, unless
+from distmv._linalg.columns import Scaling
+from distmv._nca.ascent import AscentSettings, AscentState
+from distmv._nca.fit import NCAFit, NCAPlan, plan_nca
+from distmv._projections.linear import LinearProjection
+from distmv._utils.arrays import Array
+from distmv._utils.notices import warn
+from distmv._utils.parameters import choice, flag, integer, matrix, number, seed_of, unless
 from distmv.neighbors._objective import OBJECTIVES
 
 _INITS = ("auto", "pca", "lda", "identity", "random")
@@ -130,36 +130,36 @@ class NeighborhoodComponentsAnalysis(
         """
         view = as_view(X, "X")
         labels = as_labels(y, view)
-        init, depth = self._start(view)
-        plan = self._plan(view, depth)
+        init, n_components = self._start(view)
+        plan = self._plan(view, n_components)
         settings, classes = self._settings(plan), _classes(labels)
-        fit = NCAFit(view, labels, classes, depth, plan, settings)
+        fit = NCAFit(view, labels, classes, n_components, plan, settings)
 
-        def report(progress: Progress) -> None:
+        def report(ascent: AscentState) -> None:
             if self.verbose:
-                print(f"[{type(self).__name__}] {progress.n_iter:4d}  {progress.curve[-1]:.6e}")
+                print(f"[{type(self).__name__}] {ascent.n_iter:4d}  {ascent.curve[-1]:.6e}")
             if self.callback is not None:
-                flat = (progress.transformation * fit.scaling.factor).ravel()
-                self.callback(flat, progress.n_iter)
+                flat = (ascent.transformation * fit.scaling.factor).ravel()
+                self.callback(flat, ascent.n_iter)
 
         if checkpoint is None:
-            progress = fit.run(fit.start(init), report, None)
+            ascent = fit.run(fit.start(init), report, None)
         else:
             from distmv._storage.checkpoints import Checkpoint  # Zarr is slow to import
 
             kept = Checkpoint(checkpoint, fit.data, [self, init])
-            start = Progress(**state) if (state := kept.load()) else fit.start(init)
-            progress = fit.run(start, report, lambda progress: kept.save(vars(progress)))
-        self.components_: Array = progress.transformation * fit.scaling.factor
-        self.n_iter_, self.objective_curve_ = progress.n_iter, np.array(progress.curve)
-        self.effective_n_neighbors_, self.solver_ = progress.perplexity, plan.solver
+            start = AscentState(**state) if (state := kept.load()) else fit.start(init)
+            ascent = fit.run(start, report, lambda ascent: kept.save(vars(ascent)))
+        self.components_: Array = ascent.transformation * fit.scaling.factor
+        self.n_iter_, self.objective_curve_ = ascent.n_iter, np.array(ascent.curve)
+        self.effective_n_neighbors_, self.solver_ = ascent.perplexity, plan.solver
         self.n_features_in_ = view.width
         if view.columns is not None:
             self.feature_names_in_ = np.array(view.columns, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
         self._keep_rows(view, labels, classes, fit.scaling.shift)
-        _warn_if_unfinished(progress, plan, settings)
+        _warn_if_unfinished(ascent, plan, settings)
         return self
 
     def plan(self, X: Any) -> Plan:
@@ -173,25 +173,27 @@ class NeighborhoodComponentsAnalysis(
     def _start(self, view: View) -> tuple[str | Array, int]:
         if view.n_rows < 2:
             raise ValueError(f"X has {view.n_rows} sample(s), but neighbours need at least two.")
-        depth = unless(None, integer)("n_components", self.n_components)
+        n_components = unless(None, integer)("n_components", self.n_components)
         name, init = "init", self.init
         if flag("warm_start", self.warm_start) and hasattr(self, "components_"):
             name, init = "The warm start's components_", self.components_
         if isinstance(init, str):
-            init, depth = choice(name, init, _INITS), depth or view.width
+            init, n_components = choice(name, init, _INITS), n_components or view.width
         else:
             init = matrix(name, init, view.width)
-            if depth not in (None, len(init)):
-                raise ValueError(f"{name} has {len(init)} rows, but n_components={depth}.")
-            depth = len(init)
-        if depth > view.width:
-            raise ValueError(f"n_components={depth} is more than the {view.width} columns of X.")
-        return init, depth
+            if n_components not in (None, len(init)):
+                raise ValueError(f"{name} has {len(init)} rows, but n_components={n_components}.")
+            n_components = len(init)
+        if n_components > view.width:
+            raise ValueError(
+                f"n_components={n_components} is more than the {view.width} columns of X."
+            )
+        return init, n_components
 
-    def _plan(self, view: View, depth: int) -> NCAPlan:
+    def _plan(self, view: View, n_components: int) -> NCAPlan:
         solver = choice("solver", self.solver, ("auto", "exact", "truncated"))
         count = unless("auto", integer, 2)("n_neighbors", self.n_neighbors)
-        return plan_nca(view, depth, solver, count)
+        return plan_nca(view, n_components, solver, count)
 
     def _settings(self, plan: NCAPlan) -> AscentSettings:
         if self.callback is not None and not callable(self.callback):
@@ -254,21 +256,21 @@ def _classes(labels: View) -> Array:
     return classes
 
 
-def _warn_if_unfinished(progress: Progress, plan: NCAPlan, settings: AscentSettings) -> None:
-    n_rows, curve = plan.climbed_rows, progress.curve
+def _warn_if_unfinished(ascent: AscentState, plan: NCAPlan, settings: AscentSettings) -> None:
+    n_rows, curve = plan.n_ascent_rows, ascent.curve
     shortfall = (0 if settings.logarithm else 1) - curve[-1] / n_rows
     remedy = "If init is an array, its scale may not suit the data; else check the labels."
     if np.ptp(curve) <= 1e-9 * n_rows and shortfall > 1e-3:
         warn(f"NCA never left its starting point. {remedy}", ConvergenceWarning)
-    elif progress.perplexity > 0.9 * n_rows > 20:
+    elif ascent.perplexity > 0.9 * n_rows > 20:
         warn(
             "NCA found no metric that helps: every row weighs all others alike. Check the labels, "
             "or lower alpha.",
             ConvergenceWarning,
         )
-    elif progress.outcome == "stalled":
-        warn(f"NCA stalled after {progress.n_iter} iterations. {remedy}", ConvergenceWarning)
-    elif progress.outcome == "out of iterations" and (
+    elif ascent.outcome == "stalled":
+        warn(f"NCA stalled after {ascent.n_iter} iterations. {remedy}", ConvergenceWarning)
+    elif ascent.outcome == "out of iterations" and (
         curve[-1] - curve[-2] > _UNFINISHED_GAIN * n_rows and plan.n_partitions == 1
     ):
         warn(f"NCA was still improving at max_iter={settings.max_iter}.", ConvergenceWarning)

@@ -7,13 +7,13 @@ import numpy as np
 
 from distmv._blocks.runner import graph_for
 from distmv._data.labels import as_labels, find_classes
-from distmv._data.survey import survey
+from distmv._data.summary import summarise_views
 from distmv._data.views import as_view
-from distmv._methods.nca_objective import Objective, evaluation_work
-from distmv._methods.nca_rows import LabelledRows, Preparation
-from distmv._numerics.arrays import Array, float_type
-from distmv._numerics.columns import Scaling
-from distmv._parameters import choice, integer, matrix
+from distmv._linalg.columns import Scaling
+from distmv._nca.objective import Objective, evaluation_work
+from distmv._nca.rows import LabelledRows, Preparation
+from distmv._utils.arrays import Array, float_type
+from distmv._utils.parameters import choice, integer, matrix
 
 OBJECTIVES = ("l1", "kl")
 
@@ -45,7 +45,7 @@ def nca_objective(
         raise ValueError(f"X has {view.n_rows} rows, but neighbours need at least two.")
     if n_neighbors is not None:
         n_neighbors = min(integer("n_neighbors", n_neighbors), view.n_rows - 1)
-    mean = survey([view], np.empty(0, np.int64))[0].stats.mean
+    mean = summarise_views([view], np.empty(0, np.int64))[0].stats.mean
     centring = Scaling(mean, np.ones(view.width))
     preparation = Preparation(centring, find_classes(labels)[0], np.float64, without_copies=False)
     data, dtype = [view.source, labels.source], float_type(view.source.dtype)

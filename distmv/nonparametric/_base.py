@@ -9,15 +9,16 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from distmv._blocks.memory import Plan
+from distmv._cca.criteria.eigen import pairwise_cca
+from distmv._cca.problem import Criterion, Problem, Solution
+from distmv._data.frames import FrameOutput
 from distmv._data.views import View, as_view, as_views, require_columns
-from distmv._frames import FrameOutput
-from distmv._methods.criteria import pairwise_cca
-from distmv._methods.problem import Criterion, Problem, Solution
-from distmv._methods.projections import Projection, paired_stats
-from distmv._methods.regression import Regression
-from distmv._numerics.arrays import Array
-from distmv._numerics.paired import mean_correlations
-from distmv._parameters import integer, seed_of
+from distmv._linalg.covariance import mean_correlations
+from distmv._projections.base import Projection
+from distmv._projections.regression import Regression
+from distmv._projections.scores import paired_stats
+from distmv._utils.arrays import Array
+from distmv._utils.parameters import integer, seed_of
 
 _SOLVE_PARAMS = ("latent_dimensions", "c", "view_weights", "max_iter", "tol")
 
@@ -63,7 +64,9 @@ class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
 
     def _problem_params(self) -> dict[str, Any]:
         """The parameters that the problem depends on."""
-        return {name: own for name, own in self.get_params().items() if name not in _SOLVE_PARAMS}
+        return {
+            name: value for name, value in self.get_params().items() if name not in _SOLVE_PARAMS
+        }
 
     def _c(self, n_views: int) -> Sequence[float | None]:
         raise NotImplementedError
@@ -144,7 +147,7 @@ class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
 
     def score(self, views: Sequence[Any], y: None = None) -> float:
         """The mean over components of the mean correlation between the views that are present."""
-        scores = [own for own in self._scores(self._new_views(views)) if own is not None]
+        scores = [view for view in self._scores(self._new_views(views)) if view is not None]
         if len(scores) < 2 or len(scores[0]) < 2:
             raise ValueError("A correlation needs at least two views and two rows.")
         return float(mean_correlations(paired_stats(as_views(scores)).products).mean())
@@ -161,7 +164,7 @@ class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
         list of arrays of shape (n_rows, n_columns), one for every view, lazy if any view is
         """
         regression, checked = self._regression(), self._new_views(views)
-        scores = {i: own for i, own in enumerate(self._scores(checked)) if own is not None}
+        scores = {i: view for i, view in enumerate(self._scores(checked)) if view is not None}
         mean = as_view(sum(scores.values()) / len(scores), "scores")
         given = [view for view in checked if view is not None]
         return [
@@ -181,11 +184,11 @@ class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
         list of arrays of shape (n_rows, n_columns), or None for an absent view
         """
         regression, given = self._regression(), self._given_views(scores)
-        for own in filter(None, given):
-            require_columns(own, len(self.correlations_), None, "a score array")
+        for scored in filter(None, given):
+            require_columns(scored, len(self.correlations_), None, "a score array")
         return [
-            own and self._as_output(regression.onto(view, [view]).apply(own), [own], names)
-            for view, (own, names) in enumerate(zip(given, self.column_names_, strict=True))
+            scored and self._as_output(regression.onto(view, [view]).apply(scored), [scored], names)
+            for view, (scored, names) in enumerate(zip(given, self.column_names_, strict=True))
         ]
 
     def _regression(self) -> Regression:

@@ -5,15 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from distmv._cca.fit import FitSettings, build_problem, sample_kernels
+from distmv._cca.plan import KernelPlan
+from distmv._cca.problem import Problem, Solution
+from distmv._cca.solvers.streamed import StreamedProblem
 from distmv._data.views import View
-from distmv._methods.kernel_choice import KernelSettings
-from distmv._methods.kernel_fit import FitSettings, build_problem, sample_kernels
-from distmv._methods.kernel_plan import KernelPlan
-from distmv._methods.problem import Problem, Solution
-from distmv._methods.streamed import StreamedProblem
-from distmv._numerics.arrays import Array
-from distmv._numerics.kernels import GAMMA_KERNELS, KERNEL_NAMES
-from distmv._parameters import choice, flag, integer, number, per_view, positive, seed_of, unless
+from distmv._kernels.catalogue import CallableKernel, kernel_class
+from distmv._kernels.sampled import KernelSettings
+from distmv._utils.arrays import Array
+from distmv._utils.parameters import (
+    choice,
+    flag,
+    integer,
+    number,
+    per_view,
+    positive,
+    seed_of,
+    unless,
+)
 from distmv.nonparametric._base import MultiViewEstimator
 
 KernelChoice = str | Callable[..., Any]
@@ -56,27 +65,32 @@ class KernelModel(MultiViewEstimator):
         return per_view("c", self.c, n_views, unless(None, number, 0, 1))
 
     def _settings(self, views: Sequence[View]) -> FitSettings:
-        n_views = len(views)
-        kernels = per_view("kernel", self.kernel, n_views, _kernel)
-        params = per_view("kernel_params", self.kernel_params, n_views, _mapping)
-        if any(params) and not any(map(callable, kernels)):
+        def each(name: str, *check: Any) -> list[Any]:
+            return per_view(name, getattr(self, name), len(views), *check)
+
+        kinds = each("kernel", kernel_class)
+        parameters = {
+            "function": each("kernel", lambda name, value: value),
+            "keywords": each("kernel_params", _mapping),
+            "gamma": each("gamma", unless(None, positive)),
+            "degree": each("degree", positive),
+            "coef0": each("coef0", number),
+        }
+        if any(parameters["keywords"]) and CallableKernel not in kinds:
             raise ValueError(
                 "kernel_params is for callable kernels. Give a named kernel its gamma, degree "
                 "and coef0 directly."
             )
-        fields = zip(
-            kernels,
-            per_view("gamma", self.gamma, n_views, unless(None, positive)),
-            per_view("degree", self.degree, n_views, positive),
-            per_view("coef0", self.coef0, n_views, number),
-            params,
-            per_view("center", self.center, n_views, flag),
-            per_view("scale", self.scale, n_views, flag),
-            per_view("rank", self.rank, n_views, unless("auto", integer)),
-            strict=True,
+        kernels = map(
+            KernelSettings,
+            kinds,
+            [{name: parameters[name][i] for name in parameters} for i in range(len(views))],
+            each("center", flag),
+            each("scale", flag),
+            each("rank", unless("auto", integer)),
         )
         return FitSettings(
-            [KernelSettings(*own) for own in fields],
+            list(kernels),
             choice("solver", self.solver, SOLVERS),
             None if self.landmarks is None else _row_numbers(self.landmarks, views[0].n_rows),
             seed_of(self.random_state),
@@ -90,16 +104,12 @@ class KernelModel(MultiViewEstimator):
 
     def _keep(self, views: list[View], problem: Any, solution: Solution) -> None:
         kernels = [getattr(projection, "kernel", None) for projection in self.projections_]
-        self.gamma_ = [k.gamma if k and k.name in GAMMA_KERNELS else None for k in kernels]
+        self.gamma_ = [kernel and kernel.parameters.get("gamma") for kernel in kernels]
         self.kernel_residual_ = np.zeros(len(views))
         self.landmarks_: list[Array | None] = [None] * len(views)
         if isinstance(problem, StreamedProblem):
             self.kernel_residual_ = problem.residuals()
-            self.landmarks_ = [lift.numbers for lift in problem.lifts]
-
-
-def _kernel(name: str, value: Any) -> KernelChoice:
-    return value if callable(value) else choice(name, value, KERNEL_NAMES)
+            self.landmarks_ = [space.numbers for space in problem.spaces]
 
 
 def _mapping(name: str, value: Any) -> dict[str, Any]:

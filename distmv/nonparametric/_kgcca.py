@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from distmv._methods.criteria import generalised_cca
-from distmv._methods.problem import Criterion
-from distmv._parameters import number, per_view
+from distmv._cca.criteria.eigen import generalised_cca
+from distmv._cca.problem import Criterion
+from distmv._utils.parameters import number, per_view
 from distmv.nonparametric._kernel_model import KernelChoice, KernelModel
 
 

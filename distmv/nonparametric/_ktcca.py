@@ -5,11 +5,11 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
+from distmv._cca.criteria.tensor import TensorCCA
+from distmv._cca.problem import Criterion, Solution
 from distmv._data.views import View
-from distmv._methods.problem import Criterion, Solution
-from distmv._methods.tensor import TensorCCA
-from distmv._numerics.notices import warn
-from distmv._parameters import integer, number
+from distmv._utils.notices import warn
+from distmv._utils.parameters import integer, number
 from distmv.nonparametric._kernel_model import KernelChoice, KernelModel
 
 

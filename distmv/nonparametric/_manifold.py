@@ -3,17 +3,26 @@
 from collections.abc import Sequence
 from typing import Any
 
+from distmv._cca.problem import Solution
 from distmv._data.views import View
-from distmv._methods.manifold_fit import (
+from distmv._manifold.fit import (
     GraphProblem,
     GraphSettings,
     ManifoldPlan,
     manifold_problem,
     plan_manifold,
 )
-from distmv._methods.problem import Solution
-from distmv._methods.spectra import METHODS, GraphRule
-from distmv._parameters import choice, flag, integer, number, per_view, positive, seed_of, unless
+from distmv._manifold.spectra import METHODS, GraphRule
+from distmv._utils.parameters import (
+    choice,
+    flag,
+    integer,
+    number,
+    per_view,
+    positive,
+    seed_of,
+    unless,
+)
 from distmv.nonparametric._base import MultiViewEstimator
 
 
@@ -92,7 +101,7 @@ class ManifoldCCA(MultiViewEstimator):
         def each(name: str, *check: Any) -> list[Any]:
             return per_view(name, getattr(self, name), len(views), *check)
 
-        depth = self.latent_dimensions
+        n_components = self.latent_dimensions
         fields = zip(
             map(
                 _rule,
@@ -102,7 +111,7 @@ class ManifoldCCA(MultiViewEstimator):
                 each("lle_reg", positive),
                 each("manifold_dimension", integer),
             ),
-            each("n_operator_components", unless(None, integer, depth)),
+            each("n_operator_components", unless(None, integer, n_components)),
             each("affinity", choice, ("nearest_neighbors", "rbf")),
             each("gamma", unless(None, positive)),
             each("scale", flag),
@@ -111,8 +120,8 @@ class ManifoldCCA(MultiViewEstimator):
         return [
             GraphSettings(
                 rule,
-                depth,
-                count or max(4 * depth, 10),
+                n_components,
+                count or max(4 * n_components, 10),
                 (rule.method, link) == ("laplacian", "rbf"),
                 *rest,
             )

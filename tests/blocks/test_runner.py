@@ -13,9 +13,9 @@ from threadpoolctl import threadpool_info
 from distmv._blocks import sources
 from distmv._blocks.runner import gather_rows, map_rows, reduce_rows
 from distmv._blocks.threads import single_threaded_blas
-from distmv._methods.nca_rows import Block
-from distmv._numerics.nearest import SearchIndex
-from distmv._numerics.points import Points
+from distmv._knn.index import SearchIndex
+from distmv._knn.points import Points
+from distmv._nca.rows import Block
 from distmv.datasets import make_shared_signal
 from tests.samples import chunkings
 

@@ -16,7 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import distmv
-from distmv._methods import nca_fit, nca_start
+from distmv._nca import fit as nca_fit
+from distmv._nca import start as nca_start
 from distmv.datasets import make_hidden_classes
 from distmv.neighbors import NCAClassifier, nca_objective
 from distmv.neighbors import NeighborhoodComponentsAnalysis as NCA
@@ -244,5 +245,5 @@ def test_whole_numbers_as_text_score_however_a_table_spelled_them():
 def test_rows_too_large_to_keep_give_the_same_map(solver, small_blocks, monkeypatch):
     model = NCAClassifier(2, solver=solver, max_iter=30)
     kept = model.fit(da.from_array(X, 150), Y).components_
-    monkeypatch.setattr("distmv._methods.nca_rows.MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr("distmv._nca.rows.MOST_KEPT_BYTES", 0)
     np.testing.assert_array_equal(model.fit(da.from_array(X, 150), Y).components_, kept)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.exceptions import ConvergenceWarning
 
-from distmv._methods import tensor
+from distmv._cca.criteria import tensor
 from distmv.datasets import make_shared_signal
 from distmv.nonparametric import KCCA, KTCCA
 from tests.nonparametric import dense

@@ -8,8 +8,8 @@ from sklearn.linear_model import LinearRegression
 from sklearn.manifold import LocallyLinearEmbedding, SpectralEmbedding
 
 import distmv
-from distmv._methods import spectra
-from distmv._numerics import lowest
+from distmv._manifold import eigensolver as lowest
+from distmv._manifold import spectra
 from distmv.datasets import make_swiss_rolls
 from distmv.nonparametric import ManifoldCCA
 from tests.samples import assert_same_scores, column_correlations, curved_views, lazy

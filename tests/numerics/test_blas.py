@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distmv._numerics import blas
+from distmv._linalg import blas
 
 sizes = st.integers(1, 9)
 layouts = st.sampled_from(["C", "F", "C slice", "F slice"])

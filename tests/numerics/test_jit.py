@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 SCRIPT = """
 import sys, numpy as np
-from distmv._numerics.kernel_loops import gaussian_from_products
+from distmv._kernels.loops import gaussian_from_products
 print("ready", flush=True)
 sys.stdin.read()
 gaussian_from_products(values := np.zeros((300, 300)), np.ones(300), np.ones(300))

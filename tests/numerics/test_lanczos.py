@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import ortho_group
 
-from distmv._numerics.lanczos import leading_eigenpairs
+from distmv._linalg.lanczos import leading_eigenpairs
 
 SIZE = 500
 BASIS = ortho_group.rvs(SIZE, random_state=0)

@@ -4,10 +4,10 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distmv._methods.features import ColumnFeatures
-from distmv._numerics.columns import ColumnStats, Scaling
-from distmv._numerics.kernel_loops import gaussian_from_products
-from distmv._numerics.moments import Moments, moment_sums
+from distmv._cca.features.columns import ColumnFeatures
+from distmv._kernels.loops import gaussian_from_products
+from distmv._linalg.columns import ColumnStats, Scaling
+from distmv._linalg.moments import Moments, moment_sums
 
 ROWS = np.random.default_rng(0).exponential(size=(60, 200)).round(1)
 

@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 
 import distmv
-from distmv._storage import importing, tables, writing
+from distmv._importers import files as importing
+from distmv._importers import tables
+from distmv._storage import writing
 
 CLEAN = "id,a,b b,kind\n007,1,2.5,x\n8,-3,4e2,y y\n9,5,6,x\n"
 VALUES = [[1, 2.5], [-3, 400], [5, 6]]

@@ -1,0 +1,1 @@
+"""Criteria choose directions in whitened views. Each one makes a model."""

@@ -1,0 +1,1 @@
+"""Solvers turn the views' features into whitened views, which any criterion can use."""

@@ -1,0 +1,153 @@
+"""The streamed solver: one pass for the moments of the features, then small matrices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from distmv._blocks.progress import stage
+from distmv._blocks.runner import reduce_rows
+from distmv._blocks.sources import Source, plan_blocks
+from distmv._cca.features.base import Features, FeatureSpace
+from distmv._cca.problem import Problem, Ridge, Solution, WhitenedViews
+from distmv._data.summary import ViewSummary
+from distmv._linalg.blas import matmul, triangular_solve
+from distmv._linalg.factorisations import rank_up_to, scale_free_cholesky
+from distmv._linalg.moments import Moments, add_sums, moment_sums
+from distmv._projections.base import Projection
+from distmv._utils.arrays import Array, Rows
+
+
+def moment_work(maps: Sequence[Features]) -> float:
+    """Operations for one row of the pass."""
+    return float(sum(m.row_work for m in maps) + sum(m.size for m in maps) ** 2)
+
+
+def least_block_rows(n_features: int) -> int:
+    """A block's sums take as long to store and merge as a thousand rows take to compute."""
+    return 4 * n_features + 2048
+
+
+def moment_blocks(maps: Sequence[Features], sources: Sequence[Source]) -> list[slice]:
+    least = least_block_rows(sum(m.size for m in maps))
+    return plan_blocks(sources, moment_work(maps), least_rows=least)
+
+
+def stream_moments(maps: Sequence[Features], sources: Sequence[Source]) -> Moments:
+    plan = moment_blocks(maps, sources)
+    sums = reduce_rows(_block_sums, add_sums, sources, maps, row_work=moment_work(maps), plan=plan)
+    return Moments.from_sums(sums, [m.size for m in maps])
+
+
+@stage("summing moments")
+def _block_sums(maps: Sequence[Features], blocks: list[Rows], rows: slice) -> Array:
+    return moment_sums(maps, blocks)
+
+
+def score_products(moments: Moments, weights: Sequence[Array]) -> Array:
+    """Σ zᵢzⱼ of the centred scores, of shape (n_views, n_views, n_components)."""
+    products = np.empty((len(weights), len(weights), weights[0].shape[1]))
+    for i, left in enumerate(weights):
+        for j, right in enumerate(weights[: i + 1]):
+            carried = matmul(moments.products[i][j], right)
+            products[i, j] = products[j, i] = np.einsum("rk,rk->k", left, carried)
+    return products
+
+
+class WhitenedMoments(WhitenedViews):
+    """Coordinates v = Lᵀw, for the Cholesky factor L of each view's block B."""
+
+    is_euclidean = True
+
+    def __init__(
+        self,
+        spaces: Sequence[FeatureSpace],
+        moments: Moments,
+        blocks: Sequence[Array],
+        scored: Moments | None = None,
+    ) -> None:
+        """`scored` are the moments of the features that give the scores, if those differ."""
+        self.spaces, self.moments, self._scored = spaces, moments, scored or moments
+        self.kept, self.factors = zip(*map(scale_free_cholesky, blocks), strict=True)
+        self.sizes = [len(kept) for kept in self.kept]
+        self._couplings: dict[tuple[int, int], Array] = {}
+
+    def apply_metric(self, view: int, coordinates: Array) -> Array:
+        return coordinates
+
+    def multiply_cross_covariance(self, target: int, view: int, metric_image: Array) -> Array:
+        return matmul(self._coupling(target, view), metric_image)
+
+    def _coupling(self, i: int, j: int) -> Array:
+        """HᵢᵀHⱼ"""
+        if i < j:
+            return self._coupling(j, i).T
+        if (i, j) not in self._couplings:
+            product = self.moments.products[i][j].T[self.kept[j]].take(self.kept[i], axis=1).T
+            triangular_solve(self.factors[i], product)
+            triangular_solve(self.factors[j], product.T)
+            self._couplings[i, j] = product
+        return self._couplings[i, j]
+
+    def rank_up_to(self, view: int, limit: int) -> int:
+        return rank_up_to(self.moments.products[view][view], limit)
+
+    def whitened(self, view: int, features: Array) -> Array:
+        """Centred features, one vector to a column, in these coordinates."""
+        return triangular_solve(self.factors[view], features[self.kept[view]].astype(np.float64))
+
+    def feature_weights(self, view: int, coordinates: Array) -> Array:
+        weights = np.zeros((len(self.moments.means[view]), coordinates.shape[1]))
+        solved = triangular_solve(self.factors[view], coordinates.copy(), transpose=True)
+        weights[self.kept[view]] = solved
+        return weights
+
+    def solution(self, coordinates: list[Array]) -> Solution:
+        weights = [self.feature_weights(view, vectors) for view, vectors in enumerate(coordinates)]
+        products = score_products(self._scored, weights)
+        skews = np.array([s @ w for s, w in zip(self._scored.skews, weights, strict=True)])
+        return Solution.normalised(weights, products, skews, self.moments.count)
+
+
+@dataclass
+class StreamedProblem(Problem):
+    spaces: Sequence[FeatureSpace]
+    moments: Moments
+    names: list[str]
+    samples: list[ViewSummary | None]
+
+    @classmethod
+    def of(
+        cls, spaces: Sequence[FeatureSpace], names: list[str], samples: list[ViewSummary | None]
+    ) -> Self:
+        moments = stream_moments(
+            [space.features for space in spaces], [space.source for space in spaces]
+        )
+        return cls(spaces, moments, names, samples)
+
+    def _variance(self, view: int) -> float:
+        return float(self.moments.products[view][view].trace() / self.moments.count)
+
+    def residuals(self) -> Array:
+        """The share of each centred kernel's trace that the features leave out."""
+        kept = np.array([self._variance(view) for view in range(len(self.spaces))])
+        left_out = np.array([space.left_out(v) for space, v in zip(self.spaces, kept, strict=True)])
+        return np.asarray(left_out / (left_out + kept))
+
+    def whiten(self, c: Sequence[float | None]) -> WhitenedViews:
+        blocks = []
+        for view, (space, view_c) in enumerate(zip(self.spaces, c, strict=True)):
+            ridge = Ridge.of(view_c, space.mean_diagonal(self._variance(view)))
+            block = ridge.variance * self.moments.products[view][view].T
+            np.fill_diagonal(block, block.diagonal() + ridge.penalty)
+            blocks.append(block)
+        return WhitenedMoments(self.spaces, self.moments, blocks)
+
+    def projections(self, solution: Solution) -> list[Projection]:
+        parts = zip(self.spaces, solution.weights, self.moments.means, strict=True)
+        return [space.projection(weights, mean) for space, weights, mean in parts]
+
+    def sample_scores(self, solution: Solution) -> list[Array]:
+        pairs = zip(self.spaces, solution.weights, strict=True)
+        return [space.sample_scores(weights) for space, weights in pairs]

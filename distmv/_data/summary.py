@@ -1,0 +1,86 @@
+"""The first pass of a fit: it checks every value, sums the columns and draws a sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import add
+
+import numpy as np
+
+from distmv._blocks.progress import stage
+from distmv._blocks.runner import reduce_rows, rows_within, take_rows
+from distmv._blocks.sources import is_lazy
+from distmv._data.views import View, require_finite
+from distmv._linalg.columns import ColumnStats
+from distmv._utils.arrays import Array, Rows, stack_rows
+from distmv._utils.fingerprints import fingerprints
+
+_Partial = tuple[list[ColumnStats], list[list[Rows]]]
+
+
+@dataclass(frozen=True)
+class ViewSummary:
+    stats: ColumnStats
+    sample: Rows  # for a Gram matrix, only the sampled rows' columns
+
+
+def sample_row_numbers(n_rows: int, size: int, seed: int) -> Array:
+    """Distinct global row numbers in random order, so that every prefix is a sample too."""
+    return np.random.default_rng(seed).choice(n_rows, min(size, n_rows), replace=False)
+
+
+def summarise_views(
+    views: Sequence[View], numbers: Array, gram: Sequence[bool] | None = None
+) -> list[ViewSummary]:
+    """Column statistics and the rows `numbers` of each view. `gram` marks Gram matrices."""
+    sources, names = [view.source for view in views], [view.name for view in views]
+    columns = [numbers if is_gram else None for is_gram in gram or [False] * len(views)]
+    # From rows in memory the sample is one copy, where the pass would gather it in pieces.
+    direct = not any(map(is_lazy, sources)) and not any(gram or ())
+    order = np.argsort(numbers[:0] if direct else numbers)
+    state = (numbers[order], names, columns)
+    stats, parts = reduce_rows(_summarise_block, _merge_summaries, sources, state)
+    if direct:
+        return [
+            ViewSummary(view_stats, source[numbers])
+            for view_stats, source in zip(stats, sources, strict=True)
+        ]
+    restore = slice(None) if (order[1:] > order[:-1]).all() else np.argsort(order)
+    return [
+        ViewSummary(view_stats, stack_rows(list(picked))[restore])
+        for view_stats, picked in zip(stats, zip(*parts, strict=True), strict=True)
+    ]
+
+
+@stage("checking the data")
+def _summarise_block(
+    state: tuple[Array, list[str], list[Array | None]], blocks: list[Rows], rows: slice
+) -> _Partial:
+    numbers, names, columns = state
+    with np.errstate(invalid="ignore", over="ignore"):
+        stats = [ColumnStats.of(block) for block in blocks]
+    for block, name, block_stats in zip(blocks, names, stats, strict=True):
+        if not np.isfinite(block_stats.products).all():
+            require_finite(block, name, rows.start)
+            raise ValueError(f"{name} has values too large to square. Rescale it.")
+    picked = rows_within(numbers, blocks, rows)
+    return stats, [[p if c is None else p[:, c] for p, c in zip(picked, columns, strict=True)]]
+
+
+def _merge_summaries(first: _Partial, second: _Partial) -> _Partial:
+    return [a + b for a, b in zip(first[0], second[0], strict=True)], first[1] + second[1]
+
+
+def distinct_rows(view: View) -> tuple[View, Array]:
+    """One copy of each row, which shares no memory with the view, and every row's place there."""
+    marks = np.concatenate(reduce_rows(_fingerprint_block, add, [view.source], view.name))
+    _, firsts, groups = np.unique(marks, return_index=True, return_inverse=True)
+    kept, source = np.sort(firsts), view.source
+    if len(kept) < view.n_rows or not is_lazy(source):
+        source = take_rows(source, kept)
+    return View(view.name, source), np.searchsorted(kept, firsts)[groups]
+
+
+@stage("finding copies")
+def _fingerprint_block(name: str, blocks: list[Rows], rows: slice) -> list[Array]:
+    require_finite(blocks[0], name, rows.start)
+    return [fingerprints(blocks[0])]

@@ -1,0 +1,1 @@
+"""Reads the files and stores that other programs wrote."""

@@ -1,0 +1,236 @@
+"""Streams .npy, CSV and Parquet files into a store of views."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from dask.system import CPU_COUNT
+
+from distmv._blocks.sources import Reader
+from distmv._data.views import as_view
+from distmv._importers.table_files import TableOptions
+from distmv._importers.tables import Table, first_value, naming
+from distmv._storage.commit import fill_store
+from distmv._storage.location import Location, PathLike
+from distmv._storage.views import view_entries
+from distmv._storage.writing import append_members, write_members
+from distmv._utils.arrays import Array
+from distmv._utils.extras import require
+
+_DATABASE_SETTINGS = {"autoinstall_known_extensions": False, "threads": 1}
+# Beyond this, DuckDB spills the pairing of rows to disk. Each thread and column has its buffers.
+_DATABASE_BYTES, _THREAD_BYTES, _COLUMN_BYTES = 256 * 2**20, 128 * 2**20, 128 * 2**10
+_MOST_THREADS, _WIDEST_ON_THREADS = 4, 1000
+
+_Stream = Iterator[dict[str, Array]]
+
+
+class _NpyRows(Reader):
+    chunk_rows = 1
+
+    def __init__(self, path: Path) -> None:
+        try:
+            mapped = np.lib.format.open_memmap(path, "r")
+        except ValueError as error:
+            raise ValueError(
+                f"{path} is not a whole .npy file of numbers or text: {error}"
+            ) from None
+        self.path, self.shape, self.dtype = path.resolve(), mapped.shape, mapped.dtype
+
+    def read(self, rows: slice) -> Array:
+        return np.array(np.lib.format.open_memmap(self.path, "r")[rows])  # unmapped at once
+
+
+def import_files(
+    path: PathLike,
+    files: Mapping[str, PathLike],
+    *,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    drop: Sequence[str] = (),
+    keep_common: bool = False,
+    dtype: str | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    decimal: str = ".",
+    overwrite: bool = False,
+    storage_options: dict[str, Any] | None = None,
+) -> None:
+    """Stream local files into a store of views, one view for each.
+
+    Parameters
+    ----------
+    files : dict from a view's name to a .npy, Parquet or CSV file, or a folder of Parquet files
+        A one-dimensional .npy file named "labels" gives the labels.
+    id_column : str or None
+        Pairs the tables' rows, in the first one's order. None pairs them by position.
+    label_column : str or None
+        Taken from the first table that has it, and never a feature.
+    drop : list of str
+        Columns to leave out.
+    keep_common : bool
+        Keep the IDs that every table has, instead of refusing tables that differ.
+    dtype : {"float32", "float64"} or None
+        For tables. None keeps float32 columns, and makes others float64.
+    header, skip_rows, decimal
+        For CSV files: whether the first row has names, how many rows lie above it, and the
+        decimal mark. The first two are worked out if None.
+    """
+    paths = {name: Path(file) for name, file in files.items()}
+    for file in paths.values():
+        if not file.exists():
+            raise FileNotFoundError(f"There is no file {file}.")
+    arrays = {name: _NpyRows(file) for name, file in paths.items() if file.suffix == ".npy"}
+    if arrays and id_column is not None:
+        raise ValueError(f"{paths[next(iter(arrays))]} has no ID column to pair its rows by.")
+    drop = [drop] if isinstance(drop, str) else list(drop)
+    options = TableOptions(id_column, label_column, drop, dtype, header, skip_rows, decimal)
+    with ExitStack() as stack:
+        tables = _open_tables({n: f for n, f in paths.items() if n not in arrays}, options, stack)
+        sources = {}
+        if "labels" in arrays and len(arrays["labels"].shape) == 1 and label_column is None:
+            sources["labels"] = arrays.pop("labels")
+        for table in tables.values():
+            if not table.file.keeps_order and id_column is None and len(paths) > 1:
+                raise ValueError(
+                    f"{table.path} is partitioned by a column, so its rows have lost their order. "
+                    "Pass --id to pair them with the other files' rows."
+                )
+        columns = {name: tables[name].feature_titles if name in tables else None for name in paths}
+        entries = view_entries({n: c for n, c in columns.items() if c or n in arrays})
+        members = {entry["name"]: entry["member"] for entry in entries}
+        sources |= {members[n]: as_view(array, str(paths[n])).source for n, array in arrays.items()}
+        label_digests: list[str] = []
+        streams = _streams(tables, members, options, keep_common, label_digests)
+
+        def fill(folder: Location, write_id: str) -> dict[str, Any]:
+            records = write_members(folder, sources, write_id)
+            for stream in streams:
+                records |= append_members(folder, stream, write_id)
+            lengths = {name: record["shape"][0] for name, record in records.items()}
+            if len(set(lengths.values())) > 1:
+                raise ValueError(f"The files have different numbers of rows: {lengths}.")
+            if len({frozenset(tables[n].gaps if n in tables else ()) for n in paths}) > 1:
+                raise ValueError(
+                    "The files have empty rows in different places, so their rows do not pair by "
+                    "position. Pass --id, or remove those samples from every file."
+                )
+            if len(set(label_digests)) > 1:
+                raise ValueError(
+                    f"The tables disagree in {label_column!r}, so their rows do not pair."
+                )
+            return records
+
+        names = [*members.values(), "labels", "index"]
+        location = Location.of(path, storage_options)
+        fill_store(location, "views", {"views": entries}, names, fill, overwrite=overwrite)
+
+
+def _open_tables(
+    paths: dict[str, Path], options: TableOptions, stack: ExitStack
+) -> dict[str, Table]:
+    tables = {}
+    if paths:
+        spill = {"temp_directory": stack.enter_context(tempfile.TemporaryDirectory())}
+        database = require("duckdb", "tables").connect(config=_DATABASE_SETTINGS | spill)
+        stack.enter_context(database).execute("SET enable_progress_bar = false")
+        database.execute("SET disable_parquet_prefetching = true")  # it holds whole row groups
+        for number, (name, path) in enumerate(paths.items()):
+            tables[name] = table = Table(database, path, options, f"table_{number}")
+            if options.id_column not in (None, *table.types):
+                raise ValueError(
+                    f"{path} has no column {options.id_column!r}. It has {list(table.types)[:9]}. "
+                    "If rows lie above the header, pass --skip-rows."
+                )
+        _set_resources(database, max(len(table.types) for table in tables.values()))
+    known = [column for table in tables.values() for column in table.types]
+    for column in (options.label_column, *options.drop):
+        if column not in (None, *known):
+            raise ValueError(f"No table has a column {column!r}. They have {known[:9]}.")
+    for table in tables.values():
+        with naming(table.path):
+            table.require_numbers()
+    return tables
+
+
+def _set_resources(database: Any, width: int) -> None:
+    threads = min(CPU_COUNT, _MOST_THREADS) if width <= _WIDEST_ON_THREADS else 1
+    limit = _DATABASE_BYTES + threads * (_THREAD_BYTES + width * _COLUMN_BYTES)
+    database.execute(f"SET threads = {threads}; SET memory_limit = '{limit}B'")
+
+
+def _streams(
+    tables: dict[str, Table],
+    members: dict[str, str],
+    options: TableOptions,
+    keep_common: bool,
+    label_digests: list[str],
+) -> list[_Stream]:
+    wanted = {"index": options.id_column, "labels": options.label_column}
+    clauses = [f"{table.name} t" for table in tables.values()]
+    if options.id_column is not None and len(tables) > 1:
+        clauses = _paired(list(tables.values()), options.id_column, keep_common)
+
+    def stream(table: Table, member: str | None, kept: list[str], clause: str) -> _Stream:
+        """Every table's labels are read, to be compared, but only the first one's are written."""
+        vectors = {name: column for name, column in wanted.items() if column in table.types}
+        digest = hashlib.sha256()
+        for values, others in table.batches(list(map(str, vectors.values())), clause):
+            batch = dict(zip(vectors, others, strict=True))
+            if "labels" in batch and len(tables) > 1:
+                digest.update("".join(f"{label}\n" for label in batch["labels"].tolist()).encode())
+            yield {name: batch[name] for name in kept} | ({member: values} if member else {})
+        label_digests.extend([digest.hexdigest()] * ("labels" in vectors))
+
+    streams, written = [], set()
+    for (name, table), clause in zip(tables.items(), clauses, strict=True):
+        kept = [m for m, column in wanted.items() if column in table.types and m not in written]
+        written.update(kept)
+        if kept or table.features:
+            streams.append(stream(table, members.get(name), kept, clause))
+    return streams
+
+
+def _paired(tables: list[Table], id_column: str, keep_common: bool) -> list[str]:
+    """For each table, an SQL clause that gives its rows in the order of the first one's IDs."""
+    database, keys = tables[0].database, {t: f"{t.cell(id_column)}::VARCHAR" for t in tables}
+
+    def first(query: str) -> Any:
+        return first_value(database, query)
+
+    for table in tables:
+        with naming(table.path):
+            database.execute(
+                f"CREATE TABLE {table.name}_ids AS SELECT {keys[table]} id FROM {table.name} t"
+            )
+        if first(f"SELECT 1 FROM {table.name}_ids WHERE id IS NULL"):
+            raise ValueError(f"{table.path} has a row with no value in column {id_column!r}.")
+        twice = first(f"SELECT id FROM {table.name}_ids GROUP BY id HAVING count(*) > 1")
+        if twice is not None:
+            raise ValueError(f"{table.path} has the ID {twice!r} more than once.")
+    database.execute(f"CREATE TABLE paired AS SELECT id, rowid place FROM {tables[0].name}_ids")
+    for table in tables[1:]:
+        for has, lacks in ((tables[0], table), (table, tables[0])):
+            odd = first(f"FROM {has.name}_ids ANTI JOIN {lacks.name}_ids USING (id)")
+            if odd is not None and not keep_common:
+                example = first(f"FROM {lacks.name}_ids")
+                raise ValueError(
+                    f"{has.path} has the ID {odd!r}, which {lacks.path} lacks: its IDs are such "
+                    f"as {example!r}. Pass --keep-common to keep only the IDs that all have."
+                )
+        database.execute(f"DELETE FROM paired WHERE id NOT IN (FROM {table.name}_ids)")
+    if not first("SELECT 1 FROM paired"):
+        raise ValueError(f"The tables have no value of {id_column!r} in common.")
+    moved = (
+        "SELECT 1 FROM {}_ids t LEFT JOIN paired USING (id) WHERE coalesce(place, -1) <> t.rowid"
+    )
+    return [
+        f"{table.name} t JOIN paired ON {keys[table]} = paired.id ORDER BY paired.place"
+        if first(moved.format(table.name))
+        else f"{table.name} t"
+        for table in tables
+    ]

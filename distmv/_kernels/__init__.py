@@ -1,0 +1,1 @@
+"""One class for each kernel, how its width is chosen, and whole kernel matrices."""

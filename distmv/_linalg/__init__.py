@@ -1,0 +1,1 @@
+"""Dense and sparse algebra on one tile or one small matrix. No Dask, no Zarr."""

@@ -1,0 +1,73 @@
+"""Correlations of scores: with the other views' scores, and with their own view's columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse as sp
+
+from distmv._linalg.centred_sums import CentredSums
+from distmv._linalg.columns import ColumnStats
+from distmv._utils.arrays import Array, Rows
+
+
+class PairedStats(CentredSums):
+    """Means of shape (n_views, n_components), and products of (n_views, n_views, n_components)."""
+
+    @classmethod
+    def of(cls, scores: Sequence[Array]) -> "PairedStats":
+        # Each component's scores lie together, where NumPy's loops are fast.
+        stacked = np.empty((len(scores), *scores[0].shape[::-1]))
+        for view, view_scores in enumerate(scores):
+            stacked[view] = view_scores.T
+        origin = stacked[..., 0].copy()  # a constant score then has no variance at all
+        stacked -= origin[..., None]
+        mean = stacked.mean(axis=2)
+        stacked -= mean[..., None]
+        return cls(stacked.shape[2], origin + mean, np.einsum("ikn,jkn->ijk", stacked, stacked))
+
+    def product(self, deviation: Array) -> Array:
+        return np.asarray(deviation[:, None] * deviation)
+
+
+def score_norms(products: Array) -> Array:
+    """The length of each view's centred scores, of shape (n_views, n_components)."""
+    return np.asarray(np.sqrt(np.maximum(np.einsum("iik->ik", products), 0)))
+
+
+def mean_correlations(products: Array) -> Array:
+    """The mean pairwise correlation of each component. A constant score correlates 0."""
+    norms = score_norms(products)
+    norms[norms == 0] = np.inf
+    pairs = (products / norms / norms[:, None])[np.triu_indices(len(products), 1)]
+    return np.asarray(np.clip(pairs, -1, 1).mean(axis=0))
+
+
+class LoadingStats(CentredSums):
+    """For a view's columns and then its scores: the square, then the product with each score."""
+
+    @classmethod
+    def of(cls, rows: Rows, scores: Array) -> "LoadingStats":
+        of_rows, of_scores = ColumnStats.of(rows), ColumnStats.of(scores)
+        centred = scores - of_scores.mean
+        crossed = (rows if sp.issparse(rows) else rows - of_rows.mean).T @ centred
+        products = np.block(
+            [
+                [of_rows.products[:, None], crossed],
+                [of_scores.products[:, None], centred.T @ centred],
+            ]
+        )
+        return cls(of_rows.count, np.r_[of_rows.mean, of_scores.mean], products)
+
+    def product(self, deviation: Array) -> Array:
+        of_scores = deviation[1 - self.products.shape[1] :]
+        return np.column_stack([deviation**2, np.outer(deviation, of_scores)])
+
+    def loadings(self) -> Array:
+        """Each column's correlation with each score. A constant column has 0."""
+        stats, first_score = (
+            ColumnStats(self.count, self.mean, self.products[:, 0]),
+            1 - self.products.shape[1],
+        )
+        deviations = np.outer(stats.deviation, stats.deviation[first_score:])
+        correlations = self.products[:, 1:] / self.count / deviations * stats.varies[:, None]
+        return np.asarray(correlations[:first_score])

@@ -1,0 +1,1 @@
+"""Neighbour graphs, their smooth functions, and the CCA between those."""

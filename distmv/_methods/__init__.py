@@ -1,1 +1,0 @@
-"""Feature maps and solvers, written on the numerics, block and data layers."""

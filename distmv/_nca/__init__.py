@@ -1,0 +1,1 @@
+"""Neighbourhood components analysis: its objective, its optimiser and its vote."""

@@ -1,0 +1,232 @@
+"""The NCA objective and its gradient, as one task graph for each evaluation.
+
+With Z = X Aᵀ the gradient is Gᵀ X, where G depends on Z and the labels alone. So the work on
+pairs never touches X, and no task holds more than n × n_components numbers.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from distmv._blocks.graph import Graph
+from distmv._blocks.patterns import (
+    Blocks,
+    KeptBlocks,
+    Pending,
+    gather_blocks,
+    map_blocks,
+    reduce_blocks,
+    row_ranges,
+    share,
+)
+from distmv._blocks.sources import WORK_PER_BYTE, task_count
+from distmv._knn.heaps import Nearest
+from distmv._knn.index import SearchIndex
+from distmv._knn.points import Points
+from distmv._knn.search import PointSet, nearest_blocks, uses_tree
+from distmv._linalg.blas import matmul
+from distmv._nca.rows import Block, LabelledRows
+from distmv._nca.softmax import BASE_TWO, all_pairs, as_columns, listed_pairs
+from distmv._utils.arrays import Array, HoldsArrays, Rows, spans
+
+_TAIL_NEIGHBORS, _TAIL_GROWTH = 12, 8
+
+
+def evaluation_work(n_rows: int, n_components: int, n_neighbors: int | None) -> float:
+    """Operations on pairs in one evaluation."""
+    if n_neighbors is None:
+        return n_rows**2 * (40.0 + 8 * n_components)
+    return n_rows * (n_neighbors + 3 * _TAIL_NEIGHBORS) * (1000.0 + 30 * n_components)
+
+
+@dataclass(frozen=True)
+class Evaluation(HoldsArrays):
+    value: float
+    perplexity: float  # summed over the rows
+    gradient: Array
+
+    def __add__(self, other: "Evaluation") -> "Evaluation":
+        sums = self.value + other.value, self.perplexity + other.perplexity
+        return Evaluation(*sums, self.gradient + other.gradient)
+
+
+# Of the embedded rows, and of one task's range of rows or its lists of their neighbours.
+_PairSum = Callable[[Block, slice, list[Array]], Evaluation]
+
+
+class Objective:
+    """Σ pᵢ, or Σ log pᵢ with `logarithm`: over all pairs, until `find_neighbors` truncates it."""
+
+    def __init__(self, rows: LabelledRows, *, logarithm: bool, dtype: Any) -> None:
+        self.rows, self.logarithm, self.dtype = rows, logarithm, dtype
+        self._lists: KeptBlocks | None = None
+        self._n_neighbors: int | None = None
+
+    def _embed(self, graph: Graph, transformation: Array, *, columns: bool) -> Pending:
+        shared = share(graph, BASE_TWO * transformation)
+        projected = map_blocks(_project, shared, self.rows.blocks(graph))
+        return gather_blocks(_assemble, projected, self.dtype, columns)
+
+    def find_neighbors(self, transformation: Array, count: int, tail_seed: Any = None) -> None:
+        """From now on, sum only over each row's `count` nearest rows under this map.
+
+        With a `tail_seed`, a few sampled rows stand for all the farther ones. An optimiser needs
+        them: among fixed near rows alone, it gains by dropping the directions that made them near.
+        """
+        self._lists, self._n_neighbors = None, count
+        graph, n_rows, n_components = self.rows.new_graph(), self.rows.n_rows, len(transformation)
+        embedded = self._embed(graph, transformation, columns=False)
+        points = PointSet(
+            n_rows,
+            n_components,
+            lambda plan: map_blocks(_points, embedded, row_ranges(graph, plan)),
+        )
+        nearest = nearest_blocks(points, count)
+        strides = [] if tail_seed is None else _tail_strides(n_rows, count)
+        tails = gather_blocks(_tail_samples, embedded, strides, tail_seed)
+        self._lists = map_blocks(
+            _neighbor_numbers, nearest, embedded, tails, nearest.rows
+        ).persist()
+        counts = np.repeat([1, *strides], [count] + [_TAIL_NEIGHBORS] * len(strides))
+        self._log_counts = np.log2(counts).astype(self.dtype)
+
+    def __call__(self, transformation: Array) -> Evaluation:
+        graph, n_components = self.rows.new_graph(), len(transformation)
+        pair_sum, lists = self._pair_tasks(graph, n_components)
+        blocks, columns = self.rows.blocks(graph), self._lists is None
+        if len(blocks.ranges) == 1 and self._projection_is_cheap(n_components, len(lists.ranges)):
+            # Each task repeats the projection, which saves four hops between workers.
+            constants = (pair_sum, BASE_TWO * transformation, self.dtype, columns)
+            total = reduce_blocks(
+                _project_and_sum_pairs, add, blocks.only(), lists.rows, lists, *constants
+            )
+        else:
+            embedded = self._embed(graph, transformation, columns=columns)
+            pairs = reduce_blocks(pair_sum, add, embedded, lists.rows, lists)
+            total = reduce_blocks(_back_to_columns, add, pairs, blocks, blocks.rows)
+        result: Evaluation = total.compute()
+        return result
+
+    def _pair_tasks(self, graph: Graph, n_components: int) -> tuple[_PairSum, Blocks]:
+        """The sum over pairs, and a block for each task, which holds any lists of neighbours."""
+        n_rows = self.rows.n_rows
+        # Each task returns a whole G, so there are no more of them than the work needs.
+        n_tasks = task_count(evaluation_work(n_rows, n_components, self._n_neighbors))
+        if self._lists is None:
+            ranges = row_ranges(graph, list(spans(n_rows, math.ceil(n_rows / n_tasks))))
+            return partial(_sum_all_pairs, n_components, self.logarithm), ranges
+        n_lists = len(self._lists.ranges)
+        lists = self._lists.into(graph).grouped(list(spans(n_lists, math.ceil(n_lists / n_tasks))))
+        return partial(_sum_listed_pairs, self._log_counts, self.logarithm), lists
+
+    def _projection_is_cheap(self, n_components: int, n_tasks: int) -> bool:
+        """Whether one in every task would add at most a third to the work."""
+        n_rows = self.rows.n_rows
+        once = n_rows * self.rows.row_bytes * (WORK_PER_BYTE + n_components)
+        return 3 * n_tasks * once <= evaluation_work(n_rows, n_components, self._n_neighbors)
+
+
+def times(rows: Rows, matrix: Array) -> Array:
+    """`rows @ matrix`, in the precision of the rows."""
+    matrix = matrix.astype(rows.dtype, copy=False)
+    return np.asarray(rows @ matrix) if sp.issparse(rows) else matmul(rows, matrix)
+
+
+def _project(transformation: Array, block: Block) -> Block:
+    return Block(times(block.rows, transformation.T), block.labels, block.copies)
+
+
+def _assemble(parts: list[Block], dtype: Any, columns: bool) -> Block:
+    points = np.concatenate([part.rows for part in parts], dtype=dtype)
+    return Block(
+        as_columns(points) if columns else np.ascontiguousarray(points),
+        np.concatenate([part.labels for part in parts]),
+        np.concatenate([part.copies for part in parts]),
+    )
+
+
+def _points(embedded: Block, rows: slice) -> Points:
+    return Points.of(embedded.rows[rows], rows.start, embedded.copies[rows])
+
+
+def _tail_strides(n_rows: int, count: int) -> list[int]:
+    """Each sample takes one row in `stride`, and reaches farther than the one before."""
+    strides, covered = [], count
+    while covered < n_rows - 1:
+        strides.append(math.ceil(min(_TAIL_GROWTH * covered, n_rows) / _TAIL_NEIGHBORS))
+        covered = strides[-1] * _TAIL_NEIGHBORS
+    return strides
+
+
+def _tail_samples(
+    embedded: Block, strides: list[int], seed: Any
+) -> list[tuple[Array, SearchIndex]]:
+    everyone, rng = _points(embedded, slice(0, None)), np.random.default_rng(seed)
+    n_rows, n_components = everyone.rows.shape
+    samples = [rng.choice(n_rows, round(n_rows / stride), replace=False) for stride in strides]
+    return [
+        (sample, SearchIndex.of(everyone.take(sample), uses_tree(len(sample), n_components)))
+        for sample in samples
+    ]
+
+
+def _neighbor_numbers(
+    found: Nearest, embedded: Block, tails: list[tuple[Array, SearchIndex]], rows: slice
+) -> Array:
+    """The nearest rows, then those of each sample that lie beyond the last one's radius."""
+    lists, radius = [np.sort(found.listed(), axis=1)], found.distances[:, :1]
+    for numbers, index in tails:
+        farther = index.nearest(_points(embedded, rows), _TAIL_NEIGHBORS)
+        is_new = (farther.distances > radius) & np.isfinite(farther.distances)
+        lists.append(np.sort(np.where(is_new, numbers[farther.listed()], -1), axis=1))
+        radius = np.maximum(radius, farther.distances[:, :1])
+    return np.hstack(lists, dtype=np.int32)
+
+
+def _project_and_sum_pairs(
+    block: Block,
+    rows: slice,
+    lists: list[Array],
+    pair_sum: _PairSum,
+    transformation: Array,
+    dtype: Any,
+    columns: bool,
+) -> Evaluation:
+    embedded = _assemble([_project(transformation, block)], dtype, columns)
+    return _back_to_columns(pair_sum(embedded, rows, lists), block, slice(0, None))
+
+
+def _sum_all_pairs(
+    n_components: int, logarithm: bool, embedded: Block, rows: slice, lists: list[Array]
+) -> Evaluation:
+    columns, labels, copies = embedded.rows, embedded.labels, embedded.copies
+    value, perplexity, pulls = all_pairs(
+        columns, labels, copies, rows.start, rows.stop, logarithm, n_components
+    )
+    return Evaluation(value, perplexity, pulls.T)
+
+
+def _sum_listed_pairs(
+    log_counts: Array, logarithm: bool, embedded: Block, rows: slice, lists: list[Array]
+) -> Evaluation:
+    pulls, sums = np.zeros_like(embedded.rows), np.zeros(2)
+    first = rows.start
+    for listed in lists:
+        sums += listed_pairs(
+            embedded.rows, embedded.labels, first, listed, log_counts, logarithm, pulls
+        )
+        first += len(listed)
+    return Evaluation(sums[0], sums[1], pulls)
+
+
+def _back_to_columns(pairs: Evaluation, block: Block, rows: slice) -> Evaluation:
+    """This block's part of Gᵀ X. The first block also carries the value."""
+    gradient = times(block.rows.T, pairs.gradient[rows]).T.astype(np.float64) * (2 / BASE_TWO)
+    is_first = float(rows.start == 0)
+    return Evaluation(is_first * pairs.value, is_first * pairs.perplexity, gradient)

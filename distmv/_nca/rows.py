@@ -1,0 +1,158 @@
+"""The rows that an NCA objective is summed over, scaled once and kept where the work runs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from distmv._blocks import sources
+from distmv._blocks.graph import Graph
+from distmv._blocks.patterns import (
+    Blocks,
+    KeptBlocks,
+    map_blocks,
+    read_blocks,
+    reduce_blocks,
+    share,
+)
+from distmv._blocks.runner import rows_within
+from distmv._blocks.sources import Source
+from distmv._data.labels import encode
+from distmv._data.summary import ViewSummary
+from distmv._linalg.columns import Scaling
+from distmv._utils.arrays import (
+    Array,
+    HoldsArrays,
+    Rows,
+    dense,
+    slices_of,
+    spans,
+    stack_tables,
+)
+from distmv._utils.fingerprints import fingerprints
+
+# More than this is read again for each use, so that memory stays flat.
+MOST_KEPT_BYTES = 512 * 2**20
+_ORDERED_ROWS, _MOST_GRID_LEVELS = 1000, 32
+# A column whose deviation is this many times that of its quartiles, and where it is then clipped.
+_WILD_RATIO, _WILD_LIMIT = 5, 10
+
+
+@dataclass(frozen=True)
+class Block(HoldsArrays):
+    rows: Rows  # scaled; sparse rows are not fully centred, which no distance can tell
+    labels: Array
+    copies: Array
+
+
+@dataclass(frozen=True)
+class Preparation:
+    scaling: Scaling
+    classes: Array
+    dtype: Any
+    # Whether a row's exact copies are left out with it. Else they make its class trivial to guess.
+    without_copies: bool
+    limits: Array | None = None  # for each scaled column, beyond which its outliers are clipped
+
+    def __call__(self, rows: Rows, labels: Array, first: int = 0) -> Block:
+        if sp.issparse(rows):
+            offset = np.abs(self.scaling.shift * self.scaling.factor) > 1
+            scaled = self.scaling.keeping_sparse(rows, offset).astype(self.dtype)
+        else:
+            scaled = self.scaling(rows, self.dtype)
+            if self.limits is not None:
+                np.clip(scaled, -self.limits, self.limits, out=scaled)
+        numbers = np.arange(first, first + len(labels))
+        # A chance collision of 32 bits only drops one pair.
+        copies = fingerprints(rows) >> 32 if self.without_copies else numbers
+        return Block(scaled, encode(self.classes, labels), copies.astype(np.int32))
+
+
+def choose_preparation(
+    found: ViewSummary, classes: Array, dtype: Any, *, textbook: bool
+) -> Preparation:
+    """Standardise, by quartiles where outliers would make a column's other rows all look alike."""
+    scaling, sample = found.stats.coarse_scaling(), found.sample[:_ORDERED_ROWS]
+    ordered = np.empty((0, 0)) if sp.issparse(sample) else np.sort(sample, axis=0)
+    limits = None
+    if len(ordered) >= 20:
+        low, middle, high = ordered[np.arange(1, 4) * len(ordered) // 4].astype(np.float64)
+        spread = (high - low) / 1.35  # a normal column's deviation
+        if (wild := (spread > 0) & (_WILD_RATIO * spread * scaling.factor < 1)).any():
+            factor = np.divide(1, spread, out=scaling.factor.copy(), where=wild)
+            scaling = Scaling(np.where(wild, middle, scaling.shift), factor)
+            limits = None if textbook else np.where(wild, _WILD_LIMIT, np.inf)
+    # On a coarse grid, copies are separate observations, and may be a row's only near classmates.
+    distinct = len(np.unique(fingerprints(sample)))
+    on_grid = sample.shape[0] > 2.5 * distinct and all(
+        len(np.unique(column)) <= _MOST_GRID_LEVELS for column in dense(sample[:, :1000]).T
+    )
+    return Preparation(scaling, classes, dtype, not (textbook or on_grid), limits)
+
+
+def _prepare_block(preparation: Preparation, reads: list[list[Rows]], rows: slice) -> Block:
+    values, labels = stack_tables(reads)
+    return preparation(values, labels, rows.start)
+
+
+class LabelledRows:
+    """Blocks of prepared rows: all those of `data` (X and y), or the sorted `numbers` of them."""
+
+    def __init__(
+        self,
+        data: list[Source],
+        preparation: Preparation,
+        new_graph: Callable[[], Graph],
+        numbers: Array | None = None,
+    ) -> None:
+        self.data, self.preparation, self.new_graph = data, preparation, new_graph
+        self.numbers = numbers
+        self.n_rows = data[0].shape[0] if numbers is None else len(numbers)
+        self.width = int(data[0].shape[1])
+        self.row_bytes = sources.scaled_row_bytes(data[0], preparation.dtype)
+        # Block edges come from the shape alone, since even rounding steers the optimiser.
+        size = max(self.row_bytes, sources.row_bytes(data[0]))
+        count = math.ceil(data[0].shape[0] * size / sources.BLOCK_BYTES)
+        self._reads = list(spans(data[0].shape[0], math.ceil(data[0].shape[0] / count)))
+        self._groups = self._grouped_reads()
+        self.plan = slices_of([sum(map(self._selected, group)) for group in self._groups])
+        self._kept: KeptBlocks | None = None
+        self._keeps = self.n_rows * self.row_bytes <= MOST_KEPT_BYTES
+        if self._keeps:
+            self._kept = self.blocks(new_graph()).persist()
+
+    def _selected(self, rows: slice) -> int:
+        if self.numbers is None:
+            return int(rows.stop - rows.start)
+        return int(np.diff(np.searchsorted(self.numbers, (rows.start, rows.stop)))[0])
+
+    def _grouped_reads(self) -> list[list[slice]]:
+        """Reads that keep only a few rows each are joined into full blocks."""
+        groups: list[list[slice]] = []
+        room = 0
+        for rows in filter(self._selected, self._reads):
+            if (size := self._selected(rows)) > room:
+                groups.append([])
+                room = self._reads[0].stop
+            groups[-1].append(rows)
+            room -= size
+        return groups
+
+    def blocks(self, graph: Graph) -> Blocks:
+        """The `Block` of each range in `plan`."""
+        if self._kept is not None:
+            return self._kept.into(graph)
+        reads = read_blocks(graph, self.data, [rows for group in self._groups for rows in group])
+        if self.numbers is not None:
+            reads = map_blocks(rows_within, share(graph, self.numbers), reads, reads.rows)
+        joined = reads.grouped(slices_of(list(map(len, self._groups))), self.plan)
+        preparation = share(graph, self.preparation)
+        return map_blocks(_prepare_block, preparation, joined, joined.rows, inline=not self._keeps)
+
+    def total(self, function: Callable[[Any, Block], Any], state: Any) -> Any:
+        """The sum of `function(state, block)` over the blocks."""
+        graph = self.new_graph()
+        return reduce_blocks(function, np.add, share(graph, state), self.blocks(graph)).compute()

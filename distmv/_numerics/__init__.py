@@ -1,1 +1,0 @@
-"""NumPy, SciPy and Numba on one tile or one small matrix. No Dask, no Zarr."""

@@ -1,0 +1,1 @@
+"""Small tools that every layer uses: array types, parameter checks, warnings, compilation."""
