@@ -9,7 +9,9 @@ import numpy as np
 
 from distmv._blocks.runner import persisted, reduce_rows
 from distmv._blocks.sources import as_array
-from distmv._data.views import View, as_views, require_columns, require_finite, require_paired
+from distmv._data.pairing import require_paired
+from distmv._data.study import Study
+from distmv._data.views import View, require_columns, require_finite
 from distmv._linalg.covariance import LoadingStats, mean_correlations
 from distmv._projections.scores import paired_stats
 from distmv._utils.arrays import Array, Rows
@@ -20,7 +22,7 @@ __all__ = ["correlations", "loadings", "retrieval_recall"]
 
 
 def _score_views(scores: Sequence[Any]) -> list[View]:
-    present = [view for view in as_views(scores, allow_absent=True) if view is not None]
+    present = Study.of_views(scores, allow_absent=True).views
     if len(present) < 2 or present[0].n_rows < 2:
         raise ValueError("Scores of at least two views and two rows are needed.")
     for view in present:
@@ -67,7 +69,10 @@ def loadings(views: Sequence[Any], scores: Sequence[Any]) -> list[Array | None]:
     """
     if len(views) != len(scores):
         raise ValueError(f"There are {len(views)} views but {len(scores)} arrays of scores.")
-    pairs = zip(*[as_views(arrays, allow_absent=True) for arrays in (views, scores)], strict=True)
+    pairs = zip(
+        *[Study.of_views(arrays, allow_absent=True).given_views for arrays in (views, scores)],
+        strict=True,
+    )
     return [view and view_scores and _loadings(view, view_scores) for view, view_scores in pairs]
 
 

@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from distmv import metrics
 from distmv._blocks.runner import gather_rows
-from distmv._data.labels import as_labels
+from distmv._data.study import Study
 from distmv._data.summary import sample_row_numbers
-from distmv._data.views import as_view, as_views
+from distmv._data.views import as_view
 from distmv._utils.arrays import Array
 from distmv._utils.extras import require
 
@@ -53,7 +53,7 @@ def plot_scores(
     scores: Sequence[Any], component: int = 0, *, views: tuple[int, int] = (0, 1), ax: Any = None
 ) -> Any:
     """One component's scores in one view against another's: points, or a density if many."""
-    pair = as_views([scores[view] for view in views])
+    pair = Study.of_views([scores[view] for view in views]).views
     _require_component(component, pair[0].width)
     x, y = (rows[:, component] for rows in _sampled([v.source for v in pair], _MOST_BINNED_ROWS))
     ax = _axes(ax)
@@ -83,11 +83,10 @@ def plot_embedding(
     embedding: Any, labels: Any = None, *, components: tuple[int, int] = (0, 1), ax: Any = None
 ) -> Any:
     """Two columns of an array of shape (n_rows, n_components), coloured by label."""
-    view = as_view(embedding, "embedding")
+    study = Study.of({"embedding": embedding}, {"labels": labels})
     for component in components:
-        _require_component(component, view.width)
-    given = [] if labels is None else [as_labels(labels, view, "labels").source]
-    points, *sampled = _sampled([view.source, *given], _MOST_POINTS)
+        _require_component(component, study.views[0].width)
+    points, *sampled = _sampled(study.sources, _MOST_POINTS)
     ax, (x, y) = _axes(ax), points[:, components].T
     ax.set(xlabel=f"Component {components[0]}", ylabel=f"Component {components[1]}")
     if not sampled:

@@ -13,7 +13,8 @@ from scipy.interpolate import BSpline
 from distmv._blocks.runner import map_rows, reduce_rows
 from distmv._blocks.sources import Source, as_array, as_dask, is_sparse
 from distmv._data.labels import encode, find_classes
-from distmv._data.views import View, as_source, index_of, is_frame, require_finite, require_paired
+from distmv._data.pairing import require_paired
+from distmv._data.views import View, as_source, index_of, is_frame, require_finite
 from distmv._utils.arrays import Array, Rows, dense, float_type
 
 _FEW_LEVELS, _MOST_LEVELS = 12, 1000

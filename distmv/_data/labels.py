@@ -7,15 +7,13 @@ from sklearn.exceptions import DataConversionWarning
 
 from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import as_array
-from distmv._data.views import View, as_source, index_of, require_paired
+from distmv._data.views import View, as_source, index_of
 from distmv._utils.arrays import Array
 from distmv._utils.notices import warn
 
 
-def as_labels(y: Any, view: View, name: str = "y") -> View:
-    """One label for each row of `view`."""
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+def as_labels(y: Any, name: str) -> View:
+    """A vector with one value for each row."""
     if isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1:
         y = np.array(y, dtype=object)  # NumPy would turn a NaN among strings into "nan"
     source = as_source(y)
@@ -27,9 +25,7 @@ def as_labels(y: Any, view: View, name: str = "y") -> View:
         source = as_array(source)[:, 0]
     if len(source.shape) != 1:
         raise ValueError(f"{name} should be a 1d array of labels, not of shape {source.shape}.")
-    labels = View(name, source, index=index_of(y))
-    require_paired([view, labels])
-    return labels
+    return View(name, source, index=index_of(y))
 
 
 def find_classes(labels: View) -> tuple[Array, Array]:

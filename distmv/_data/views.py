@@ -11,9 +11,8 @@ import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
-from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import Reader, Source, plain_source
-from distmv._utils.arrays import Array, Rows, plain_rows
+from distmv._utils.arrays import Rows, plain_rows
 
 
 @dataclass(frozen=True)
@@ -143,52 +142,6 @@ def _numeric(source: Source, name: str) -> Source:
         return source.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name} must hold numbers: {error}") from None
-
-
-def as_views(views: Any, *, allow_absent: bool = False) -> list[Any]:
-    """Check a list of views against each other. An absent view stays None."""
-    if type(views) is not list and (isinstance(views, str) or not isinstance(views, Sequence)):
-        raise TypeError(f"views must be a list of arrays, not {type(views).__name__}.")
-    checked: list[View | None] = []
-    for position, data in enumerate(views):
-        if data is None and not allow_absent:
-            raise ValueError(f"view {position} is None, but every view is needed here.")
-        checked.append(None if data is None else as_view(data, f"view {position}"))
-    present = [view for view in checked if view is not None]
-    if not present:
-        raise ValueError("No view was given.")
-    require_paired(present)
-    return checked
-
-
-def require_paired(views: Sequence[View]) -> None:
-    """Refuse views whose rows cannot be the same samples in the same order."""
-    for view in views[1:]:
-        if view.n_rows != views[0].n_rows:
-            raise ValueError(
-                f"{views[0].name} has {views[0].n_rows} rows but {view.name} has {view.n_rows}."
-            )
-    indexed = [view for view in views if view.index is not None]
-    for view in indexed[1:]:
-        if not _same_index(indexed[0].index, view.index):
-            raise ValueError(
-                f"The indexes of {indexed[0].name} and {view.name} differ, so their rows do not "
-                "pair up. Align them first, or pass plain arrays to pair rows by position."
-            )
-
-
-def _same_index(first: Any, second: Any) -> bool:
-    if all(is_instance(index, "pandas", "Index") for index in (first, second)):
-        return bool(first.equals(second))
-    if any(isinstance(index, Reader) for index in (first, second)) and (
-        first is second or is_row_count(first) or is_row_count(second)
-    ):
-        return True
-    return bool(reduce_rows(_blocks_equal, min, [as_source(first), as_source(second)]))
-
-
-def _blocks_equal(_: None, blocks: list[Array], rows: slice) -> bool:
-    return bool(np.array_equal(blocks[0], blocks[1]))
 
 
 def require_columns(

@@ -10,7 +10,8 @@ import numpy as np
 
 from distmv._blocks.runner import map_rows
 from distmv._blocks.sources import Source
-from distmv._data.views import View, as_source, as_view, index_of, is_row_count, require_paired
+from distmv._data.pairing import require_paired
+from distmv._data.views import View, as_source, as_view, index_of, is_row_count
 from distmv._storage.commit import write_store
 from distmv._storage.location import Location, PathLike
 from distmv._utils.arrays import Array

@@ -1,12 +1,12 @@
 """The data of a search, and its lazy subsets."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import is_classifier
 from sklearn.model_selection import (
     GroupKFold,
     KFold,
@@ -15,16 +15,12 @@ from sklearn.model_selection import (
     check_cv,
 )
 
-from distmv._blocks.runner import map_rows, take_rows
+from distmv._blocks.runner import map_rows
 from distmv._blocks.sources import Source, as_array
-from distmv._data.labels import as_labels
-from distmv._data.views import View, as_view, as_views, is_instance
+from distmv._data.study import Study
+from distmv._data.views import View, is_instance
+from distmv._estimators.searching import SearchSupport
 from distmv._utils.arrays import Array, Rows, dense
-from distmv.neighbors import NeighborhoodComponentsAnalysis
-from distmv.nonparametric._base import MultiViewEstimator
-from distmv.nonparametric._kernel_model import KernelModel
-
-NCA = NeighborhoodComponentsAnalysis
 
 
 @dataclass(frozen=True)
@@ -36,108 +32,84 @@ class Fold:
 
 
 @dataclass(frozen=True)
-class Data:
-    views: list[View]
-    labels: View | None
-    multi_view: bool
+class SearchData:
+    """A study, and the form in which an estimator takes it."""
+
+    study: Study
+    takes_views: bool
     frame: Any = None  # X as it was given, for a pipeline that picks columns by name
 
     @classmethod
-    def of(cls, estimator: Any, X: Any, y: Any) -> "Data":
-        estimator = _innermost(estimator)
-        if isinstance(estimator, MultiViewEstimator):
-            views = as_views(X)
-            return cls(views, None if y is None else as_labels(y, views[0]), True)
-        view = as_view(X, "X")
-        named = is_instance(X, "pandas", "DataFrame") and not isinstance(estimator, NCA)
-        return cls([view], as_labels(y, view), False, X if named else None)
+    def of(cls, support: SearchSupport, X: Any, y: Any, groups: Any) -> tuple[Self, Array | None]:
+        """Also gives each row's group, which no fit is shown."""
+        if support.takes_views:
+            study = Study.of_views(X, y=y, groups=groups)
+        else:
+            study = Study.of_labelled(X, y, groups=groups)
+        frame = X if support.needs_frames and is_instance(X, "pandas", "DataFrame") else None
+        names = None if groups is None else _group_names(study.annotations["groups"])
+        return cls(study.without("groups"), support.takes_views, frame), names
 
-    @property
-    def n_rows(self) -> int:
-        return self.views[0].n_rows
+    def with_sources(self, sources: list[Source]) -> Self:
+        return replace(self, study=self.study.with_sources(sources))
 
-    @property
-    def sources(self) -> list[Source]:
-        return [view.source for view in (*self.views, self.labels) if view is not None]
-
-    def with_sources(self, sources: list[Source]) -> "Data":
-        pairs = zip([*self.views, self.labels], sources, strict=False)
-        parts = [
-            View(view.name, source, view.columns) for view, source in pairs if view is not None
-        ]
-        return replace(self, views=parts[: len(self.views)], labels=self.labels and parts[-1])
-
-    def cut(self, rows: Array, train: Array, estimator: Any) -> "Data":
+    def cut(self, rows: Array, train: Array, support: SearchSupport) -> Self:
         """These rows. A precomputed kernel also keeps only the columns of the training rows."""
-        sources = [take_rows(source, rows) for source in self.sources]
-        for position, is_gram in enumerate(gram_views(estimator, len(self.views))):
-            if is_gram:
-                if self.views[position].width != self.n_rows:
-                    raise ValueError(f"The precomputed kernel of view {position} must be square.")
-                gram = sources[position]
-                sources[position] = map_rows(
-                    _columns, [gram], train, row_shape=train.shape, dtype=gram.dtype
-                )
+        sources = self.study.take(rows).sources
+        for position in np.flatnonzero(support.precomputed(len(self.study.views))):
+            if self.study.views[position].width != self.study.n_rows:
+                raise ValueError(f"The precomputed kernel of view {position} must be square.")
+            gram = sources[position]
+            sources[position] = map_rows(
+                _columns, [gram], train, row_shape=train.shape, dtype=gram.dtype
+            )
         frame = None if self.frame is None else self.frame.iloc[rows]
         return replace(self.with_sources(sources), frame=frame)
 
-    def shaped_like_cut(self, n_rows: int, estimator: Any) -> list[View]:
+    def shaped_like_cut(self, n_rows: int, support: SearchSupport) -> list[View]:
         """Views of the shape that `cut` gives so many training rows, with nothing gathered."""
-        grams = gram_views(estimator, len(self.views))
+        views = self.study.views
         return [
             View(view.name, as_array(view.source)[:n_rows, : n_rows if is_gram else None])
-            for view, is_gram in zip(self.views, grams, strict=False)
+            for view, is_gram in zip(views, support.precomputed(len(views)), strict=False)
         ]
 
     def arguments(self) -> tuple[Any, ...]:
         """X, and y if there is one, as a user would pass them."""
-        arrays = [as_array(source) for source in self.sources]
-        views, labels = arrays[: len(self.views)], arrays[len(self.views) :]
-        if self.multi_view:
+        arrays, n_views = list(map(as_array, self.study.sources)), len(self.study.views)
+        views, labels = arrays[:n_views], arrays[n_views:]
+        if self.takes_views:
             return (views, *labels)
         return (views[0] if self.frame is None else self.frame, *labels)
-
-
-def _innermost(estimator: Any) -> Any:
-    """The model itself, where a search is cross-validated in its turn."""
-    return _innermost(estimator.estimator) if hasattr(estimator, "estimator") else estimator
-
-
-def gram_views(estimator: Any, n_views: int) -> list[bool]:
-    estimator = _innermost(estimator)
-    kernel = estimator.kernel if isinstance(estimator, KernelModel) else None
-    kernels = kernel if isinstance(kernel, list | tuple) else [kernel] * n_views
-    return [isinstance(name, str) and name == "precomputed" for name in kernels][:n_views]
 
 
 def _columns(numbers: Array, blocks: list[Rows], rows: slice) -> Array:
     return dense(blocks[0][:, numbers])
 
 
-def in_memory(vector: View) -> Array:
+def _in_memory(vector: View) -> Array:
     return np.asarray(as_array(vector.source))
 
 
-def group_names(groups: Any, data: Data) -> Array:
-    names = in_memory(as_labels(groups, data.views[0], "groups"))
+def _group_names(groups: View) -> Array:
+    names = _in_memory(groups)
     pandas = sys.modules.get("pandas")  # only its users have its kinds of missing value
     if (missing := np.flatnonzero(pandas.isna(names) if pandas else names != names)).size:
         raise ValueError(f"groups has a missing value at row {missing[0]}.")
     return names
 
 
-def make_folds(cv: Any, estimator: Any, data: Data, groups: Any, seed: int) -> list[Fold]:
+def make_folds(
+    cv: Any, support: SearchSupport, study: Study, groups: Array | None, seed: int
+) -> list[Fold]:
     """An integer `cv` shuffles, since rows are often sorted. It keeps groups whole."""
-    labels = data.labels and in_memory(data.labels)
-    if groups is not None:
-        groups = group_names(groups, data)
+    labels = _in_memory(study.labels) if "y" in study.annotations else None
     if cv is None or isinstance(cv, Integral):
-        by_class = is_classifier(estimator) or isinstance(estimator, NCA)
         kinds = (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
-        kind = kinds[by_class]
+        kind = kinds[support.learns_classes]
         cv = kind(5 if cv is None else cv, shuffle=True, random_state=seed)
-    splits = check_cv(cv).split(np.empty((data.n_rows, 0)), labels, groups)
-    folds = [Fold(*[_row_numbers(part, data.n_rows) for part in split]) for split in splits]
+    splits = check_cv(cv).split(np.empty((study.n_rows, 0)), labels, groups)
+    folds = [Fold(*[_row_numbers(part, study.n_rows) for part in split]) for split in splits]
     if not folds:
         raise ValueError("cv gave no folds. Was it an iterator that had already been used?")
     return folds
@@ -148,3 +120,12 @@ def _row_numbers(part: Any, n_rows: int) -> Array:
     if numbers.size == 0:
         raise ValueError("cv gave a fold with no rows.")
     return np.asarray(numbers, np.promote_types(numbers.dtype, np.int32))
+
+
+def are_a_partition(folds: Sequence[Fold], n_rows: int) -> bool:
+    """Whether every row is held out just once, and is in all the other training sets."""
+
+    def cover(*parts: Array) -> bool:
+        return bool((np.bincount(np.concatenate(parts), minlength=n_rows) == 1).all())
+
+    return cover(*[fold.test for fold in folds]) and all(cover(f.train, f.test) for f in folds)

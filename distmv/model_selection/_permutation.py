@@ -8,12 +8,11 @@ import dask
 import numpy as np
 
 from distmv._data.confounds import confound_design, without_confounds
+from distmv._estimators.searching import search_support
 from distmv._utils.arrays import Array
 from distmv._utils.parameters import integer, seed_of
-from distmv.model_selection._evaluate import for_fold
-from distmv.model_selection._folds import Data, Fold, gram_views, group_names
+from distmv.model_selection._folds import Fold, SearchData
 from distmv.model_selection._significance import component_pvalues
-from distmv.nonparametric._base import MultiViewEstimator
 
 # More held-out rows or groups than this would add time but hardly any power.
 _MOST_HELD_OUT = 100_000
@@ -52,25 +51,26 @@ def permutation_test(
     n_permutations : int
     random_state : int, RandomState or None
     """
-    if not isinstance(estimator, MultiViewEstimator):
+    if not (support := search_support(estimator)).takes_views:
         raise TypeError(f"estimator must be a multi-view model, not {type(estimator).__name__}.")
     count, seed = integer("n_permutations", n_permutations), seed_of(random_state)
-    data = Data.of(estimator, views, None)
-    units = None
-    if groups is not None:
-        units = np.unique(group_names(groups, data), return_inverse=True)[1]
-    fold = _halves(data.n_rows, units, seed)
+    data, groups = SearchData.of(support, views, None, groups)
+    units = None if groups is None else np.unique(groups, return_inverse=True)[1]
+    fold = _halves(data.study.n_rows, units, seed)
     design = np.ones((len(fold.test), 1))
     if confounds is not None:
-        basis = confound_design(confounds, data.views[0])
-        design, grams = basis.at(fold.test), gram_views(estimator, len(data.views))
-        pairs = zip(data.views, grams, strict=True)
+        given = data.study.views
+        basis = confound_design(confounds, given[0])
+        design, pairs = (
+            basis.at(fold.test),
+            zip(given, support.precomputed(len(given)), strict=True),
+        )
         data = data.with_sources(
             [view.source if gram else without_confounds(view, basis) for view, gram in pairs]
         )
-    train, test = (data.cut(rows, fold.train, estimator) for rows in (fold.train, fold.test))
-    model = for_fold(estimator, fold).fit(train.views)
-    scores = dask.base.compute(*model.transform(test.views))
+    train, test = (data.cut(rows, fold.train, support) for rows in (fold.train, fold.test))
+    model = support.for_fold(fold.train).fit(*train.arguments())
+    scores = dask.base.compute(*model.transform(*test.arguments()))
     held_units = None if units is None else units[fold.test]
     return PermutationResult(*component_pvalues(scores, design, held_units, count, seed))
 

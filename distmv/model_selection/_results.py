@@ -11,12 +11,13 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import get_scorer
 
 from distmv._data.summary import summarise_views
+from distmv._estimators.searching import search_support
 from distmv._storage.checkpoints import Checkpoint
 from distmv._storage.location import PathLike
 from distmv._utils.arrays import Array
 from distmv._utils.notices import warn
 from distmv.model_selection._evaluate import Job, Outcome, Scorers, evaluate
-from distmv.model_selection._folds import NCA, Data, make_folds
+from distmv.model_selection._folds import SearchData, make_folds
 
 
 def with_params(estimator: Any, params: dict[str, Any]) -> Any:
@@ -29,7 +30,7 @@ def scorers_for(scoring: Any, estimator: Any) -> Scorers | None:
     if not isinstance(scoring, Mapping):
         named = isinstance(scoring, list | tuple)
         scoring = {name: name for name in scoring} if named else {"score": scoring}
-    if hasattr(estimator, "latent_dimensions") and not all(map(callable, scoring.values())):
+    if search_support(estimator).takes_views and not all(map(callable, scoring.values())):
         raise ValueError("For a multi-view model, scoring is None or a function (model, views).")
     return {name: get_scorer(scorer) for name, scorer in scoring.items()}
 
@@ -51,23 +52,24 @@ def cross_validate(
     models = {
         number: with_params(search.estimator, params) for number, params in enumerate(candidates)
     }
-    data = Data.of(search.estimator, X, y)
-    folds = make_folds(search.cv, search.estimator, data, groups, seed)
-    if data.multi_view and scorers is None and min(len(fold.test) for fold in folds) < 3:
+    support = search_support(search.estimator)
+    data, groups = SearchData.of(support, X, y, groups)
+    folds = make_folds(search.cv, support, data.study, groups, seed)
+    if data.takes_views and scorers is None and min(len(fold.test) for fold in folds) < 3:
         raise ValueError(
             "A held-out correlation needs at least 3 rows in each test fold, so leave-one-out "
             "cannot score a multi-view model. Use fewer folds."
         )
-    if data.multi_view or isinstance(search.estimator, NCA):
+    if support.needs_finite_values:
         summarise_views(
-            data.views, np.empty(0, np.int64)
+            data.study.views, np.empty(0, np.int64)
         )  # within a fold, a NaN's row number would mislead
 
     job, checkpoint = Job(models, scorers, search.return_train_score, raises), None
     done: dict[tuple[int, int], Outcome] = {}
     if path is not None:
         settings = [list(models.values()), scorers, job.with_train, list(map(vars, folds))]
-        checkpoint = Checkpoint(path, data.sources, settings)
+        checkpoint = Checkpoint(path, data.study.sources, settings)
         done = {
             (saved["candidate"], saved["fold"]): Outcome(**saved)
             for saved in checkpoint.load() or []

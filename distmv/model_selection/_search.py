@@ -1,6 +1,7 @@
 """Parameter searches with scikit-learn's interface."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
@@ -11,11 +12,11 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from distmv._estimators.searching import search_support
 from distmv._storage.location import PathLike
 from distmv._utils.arrays import Array
 from distmv._utils.parameters import integer, seed_of
 from distmv.model_selection._evaluate import Scorers
-from distmv.model_selection._folds import NCA
 from distmv.model_selection._results import cross_validate, scorers_for, with_params
 
 _PARAMETERS = """
@@ -42,9 +43,9 @@ def _best_has(name: str) -> Callable[[Any], bool]:
     return lambda search: hasattr(getattr(search, "best_estimator_", search.estimator), name)
 
 
-class _Search(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
-    def _candidates(self, seed: int) -> Iterable[dict[str, Any]]:
-        raise NotImplementedError
+class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
+    @abstractmethod
+    def _candidates(self, seed: int) -> Iterable[dict[str, Any]]: ...
 
     def __sklearn_tags__(self) -> Any:
         return get_tags(self.estimator)
@@ -119,7 +120,7 @@ class _Search(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     def score(self, X: Any, y: Any = None) -> float:
         """The best estimator's score, by the measure that chose it."""
         best, scorers = self._best, scorers_for(self.scoring, self.estimator)
-        if type(best) is NCA:
+        if search_support(best).learns_classes and not hasattr(best, "score"):
             raise ValueError("A plain NCA map keeps no voters to score with. Search NCAClassifier.")
         scorer = (scorers or {}).get(self._ranking_metric(scorers) or "", None) or type(best).score
         return float(scorer(best, X) if y is None else scorer(best, X, y))

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from distmv._blocks.runner import map_rows, reduce_rows
-from distmv._data.labels import as_labels
+from distmv._data.study import Study
 from distmv._data.views import View
 from distmv._linalg.columns import Scaling
 from distmv._nca.votes import Voters
@@ -42,10 +42,8 @@ class NCAClassifier(ClassifierMixin, NeighborhoodComponentsAnalysis):  # type: i
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are classified correctly."""
-        view = self._new_view(X)
-        sources = [as_labels(y, view).source, self.predict(view)]
-        if sample_weight is not None:
-            sources.append(as_labels(sample_weight, view).source)
+        study = Study.of_labelled(X, y, sample_weight=sample_weight)
+        sources = [self.predict(study.views[0]), *study.sources[1:]]
         right, total = reduce_rows(_count_right, add, sources, self.classes_)
         return float(right / total)
 
@@ -55,7 +53,7 @@ def _named(classes: Array, blocks: list[Array], rows: slice) -> Array:
 
 
 def _count_right(classes: Array, blocks: list[Array], rows: slice) -> Array:
-    truth, predicted, *given = blocks
+    predicted, truth, *given = blocks
     if len(truth) and isinstance(truth[0], str) != isinstance(predicted[0], str):
         raise ValueError(
             f"y has labels such as {truth[:1].tolist()[0]!r}, but the classes are such as "

@@ -11,9 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from distmv._blocks.memory import Plan
 from distmv._blocks.sources import is_lazy
-from distmv._data.frames import FrameOutput
-from distmv._data.labels import as_labels, find_classes
+from distmv._data.labels import find_classes
+from distmv._data.study import Study
 from distmv._data.views import View, as_view, require_columns
+from distmv._estimators.output import FrameOutput
+from distmv._estimators.searching import SearchSupport
 from distmv._linalg.columns import Scaling
 from distmv._nca.ascent import AscentSettings, AscentState
 from distmv._nca.fit import NCAFit, NCAPlan, plan_nca
@@ -128,8 +130,8 @@ class NeighborhoodComponentsAnalysis(
         checkpoint : path or None
             Each iteration is kept there, and the same call goes on from the last one.
         """
-        view = as_view(X, "X")
-        labels = as_labels(y, view)
+        study = Study.of_labelled(X, y)
+        (view,), labels = study.views, study.labels
         init, n_components = self._start(view)
         plan = self._plan(view, n_components)
         settings, classes = self._settings(plan), _classes(labels)
@@ -166,6 +168,9 @@ class NeighborhoodComponentsAnalysis(
         """The `solver`, `passes`, `worker_bytes` and `client_bytes` that a fit would have."""
         view = as_view(X, "X")
         return self._plan(view, self._start(view)[1])
+
+    def _search_support(self) -> SearchSupport:
+        return _NCASupport(self)
 
     def _keep_rows(self, view: View, labels: View, classes: Array, mean: Array) -> None:
         """The classifier keeps its voters here."""
@@ -245,6 +250,18 @@ class NeighborhoodComponentsAnalysis(
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
+
+
+class _NCASupport(SearchSupport):
+    learns_classes = needs_finite_values = True
+    needs_frames = False
+
+    def for_fold(self, train: Array) -> Any:
+        if type(self.estimator) is not NeighborhoodComponentsAnalysis:
+            return super().for_fold(train)
+        from distmv.neighbors._classifier import NCAClassifier  # which derives from this module's
+
+        return NCAClassifier(**self.estimator.get_params())  # a metric's natural score is its vote
 
 
 def _classes(labels: View) -> Array:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from distmv._blocks.runner import graph_for
-from distmv._data.labels import as_labels, find_classes
+from distmv._data.labels import find_classes
+from distmv._data.study import Study
 from distmv._data.summary import summarise_views
-from distmv._data.views import as_view
 from distmv._linalg.columns import Scaling
 from distmv._nca.objective import Objective, evaluation_work
 from distmv._nca.rows import LabelledRows, Preparation
@@ -39,8 +39,9 @@ def nca_objective(
     value : float
     gradient : array of the shape of `A`
     """
-    view, logarithm = as_view(X, "X"), choice("objective", objective, OBJECTIVES) == "kl"
-    transformation, labels = matrix("A", A, view.width), as_labels(y, view)
+    study, logarithm = Study.of_labelled(X, y), choice("objective", objective, OBJECTIVES) == "kl"
+    (view,), labels = study.views, study.labels
+    transformation = matrix("A", A, view.width)
     if view.n_rows < 2:
         raise ValueError(f"X has {view.n_rows} rows, but neighbours need at least two.")
     if n_neighbors is not None:

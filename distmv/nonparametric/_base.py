@@ -1,8 +1,9 @@
 """What every multi-view estimator shares: the steps of a fit, and all that follows it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -11,21 +12,24 @@ from sklearn.exceptions import NotFittedError
 from distmv._blocks.memory import Plan
 from distmv._cca.criteria.eigen import pairwise_cca
 from distmv._cca.problem import Criterion, Problem, Solution
-from distmv._data.frames import FrameOutput
-from distmv._data.views import View, as_view, as_views, require_columns
+from distmv._data.study import Study
+from distmv._data.views import View, as_view, require_columns
+from distmv._estimators.output import FrameOutput
+from distmv._estimators.searching import SearchSupport
 from distmv._linalg.covariance import mean_correlations
 from distmv._projections.base import Projection
 from distmv._projections.regression import Regression
 from distmv._projections.scores import paired_stats
 from distmv._utils.arrays import Array
 from distmv._utils.parameters import integer, seed_of
+from distmv.nonparametric._searching import MultiViewSupport
 
-_SOLVE_PARAMS = ("latent_dimensions", "c", "view_weights", "max_iter", "tol")
 
-
-class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
+class MultiViewEstimator(FrameOutput, BaseEstimator, ABC):  # type: ignore[misc]
     latent_dimensions: int
     projections_: list[Projection]
+    # The parameters that the problem does not depend on, but only its solution.
+    _solve_parameters: ClassVar[tuple[str, ...]] = ("latent_dimensions", "c")
 
     def fit(self, views: Sequence[Any], y: None = None) -> Self:
         """Fit the model.
@@ -36,13 +40,14 @@ class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
             NumPy, Dask, Zarr or xarray arrays, frames or sparse matrices, paired row by row.
         y : ignored
         """
-        self._fit(views)
+        self._fit(Study.of_views(views))
         return self
 
-    def _fit(self, given: Sequence[Any], problem: Problem | None = None) -> None:
-        """A search passes a `problem`, shared by models of the same `_problem_params`."""
-        views = self._training_views(given)
-        plan, solve = self._plan(views), self._solver(views)
+    def _fit(self, study: Study, problem: Problem | None = None) -> None:
+        """A search passes a `problem`, which models share if only `_solve_parameters` differ."""
+        self._require_trainable(study)
+        views = study.views
+        plan, solve = self._plan(views), self._solver(len(views))
         problem = problem or self._problem(views, plan)
         solution = solve(problem)
         self.projections_ = problem.projections(solution)
@@ -50,49 +55,48 @@ class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
         self.regression_ = Regression.of(problem.samples, problem.sample_scores(solution))
         self.n_columns_ = [view.width for view in views]
         self.column_names_ = [view.columns for view in views]
-        self._keep(views, problem, solution)
+        self._set_fitted(views, problem, solution)
 
     def plan(self, views: Sequence[Any]) -> Plan:
         """The `solver`, `passes`, `worker_bytes` and `client_bytes` that a fit would have."""
-        return self._plan(self._training_views(views))
+        self._require_trainable(study := Study.of_views(views))
+        return self._plan(study.views)
 
-    def _plan(self, views: Sequence[View]) -> Plan:
-        raise NotImplementedError
+    @abstractmethod
+    def _plan(self, views: Sequence[View]) -> Plan: ...
 
-    def _problem(self, views: Sequence[View], plan: Any) -> Problem:
-        raise NotImplementedError
+    @abstractmethod
+    def _problem(self, views: Sequence[View], plan: Any) -> Problem: ...
 
-    def _problem_params(self) -> dict[str, Any]:
-        """The parameters that the problem depends on."""
-        return {
-            name: value for name, value in self.get_params().items() if name not in _SOLVE_PARAMS
-        }
-
-    def _c(self, n_views: int) -> Sequence[float | None]:
-        raise NotImplementedError
+    @abstractmethod
+    def _regularisation(self, n_views: int) -> Sequence[float | None]: ...
 
     def _criterion(self, n_views: int, seed: int) -> Criterion:
         return partial(pairwise_cca, seed=seed)
 
-    def _solver(self, views: Sequence[View]) -> Callable[[Problem], Solution]:
-        count, c = integer("latent_dimensions", self.latent_dimensions), self._c(len(views))
-        criterion = self._criterion(len(views), seed_of(self.random_state))
+    def _solver(self, n_views: int) -> Callable[[Problem], Solution]:
+        count, c = (
+            integer("latent_dimensions", self.latent_dimensions),
+            self._regularisation(n_views),
+        )
+        criterion = self._criterion(n_views, seed_of(self.random_state))
         return lambda problem: problem.solve(criterion, c, count)
 
-    def _keep(self, views: list[View], problem: Any, solution: Solution) -> None:
+    def _set_fitted(self, views: list[View], problem: Any, solution: Solution) -> None:
         """Set the attributes that are this model's own."""
 
-    def _training_views(self, views: Sequence[Any]) -> list[View]:
+    def _require_trainable(self, study: Study) -> None:
         count = integer("latent_dimensions", self.latent_dimensions)
-        checked = as_views(views)
-        if len(checked) < 2:
+        if len(study.views) < 2:
             raise ValueError(f"{type(self).__name__} needs at least two views, not one.")
-        if (n_rows := checked[0].n_rows) <= count:
+        if (n_rows := study.n_rows) <= count:
             raise ValueError(
                 f"The views have {n_rows} rows, and so rank {max(n_rows - 1, 0)} at most: less "
                 f"than latent_dimensions={count}."
             )
-        return checked
+
+    def _search_support(self) -> SearchSupport:
+        return MultiViewSupport(self)
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "projections_"):
@@ -100,7 +104,7 @@ class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
 
     def _given_views(self, views: Sequence[Any]) -> list[View | None]:
         self._require_fitted()
-        checked = as_views(views, allow_absent=True)
+        checked = Study.of_views(views, allow_absent=True).given_views
         if len(checked) != len(self.projections_):
             raise ValueError(
                 f"{len(checked)} views were given, but the model was fitted on "
@@ -150,7 +154,7 @@ class MultiViewEstimator(FrameOutput, BaseEstimator):  # type: ignore[misc]
         scores = [view for view in self._scores(self._new_views(views)) if view is not None]
         if len(scores) < 2 or len(scores[0]) < 2:
             raise ValueError("A correlation needs at least two views and two rows.")
-        return float(mean_correlations(paired_stats(as_views(scores)).products).mean())
+        return float(mean_correlations(paired_stats(Study.of_views(scores).views).products).mean())
 
     def predict(self, views: Sequence[Any]) -> list[Any]:
         """Every view in its own units, by least squares from the mean scores of those given.

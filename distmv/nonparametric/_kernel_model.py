@@ -1,7 +1,7 @@
 """The parameters and the fit that the kernel models share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from distmv._cca.plan import KernelPlan
 from distmv._cca.problem import Problem, Solution
 from distmv._cca.solvers.streamed import StreamedProblem
 from distmv._data.views import View
+from distmv._estimators.searching import SearchSupport
 from distmv._kernels.catalogue import CallableKernel, kernel_class
 from distmv._kernels.sampled import KernelSettings
 from distmv._utils.arrays import Array
@@ -24,12 +25,16 @@ from distmv._utils.parameters import (
     unless,
 )
 from distmv.nonparametric._base import MultiViewEstimator
+from distmv.nonparametric._searching import KernelSupport
 
 KernelChoice = str | Callable[..., Any]
 SOLVERS = ("auto", "exact", "nystroem", "randomized")
 
 
 class KernelModel(MultiViewEstimator):
+    # Whether the criterion needs more of the rows than their second moments.
+    _criterion_reads_rows: ClassVar[bool] = False
+
     def __init__(
         self,
         latent_dimensions: int = 1,
@@ -61,7 +66,7 @@ class KernelModel(MultiViewEstimator):
         self.landmarks = landmarks
         self.random_state = random_state
 
-    def _c(self, n_views: int) -> list[float | None]:
+    def _regularisation(self, n_views: int) -> list[float | None]:
         return per_view("c", self.c, n_views, unless(None, number, 0, 1))
 
     def _settings(self, views: Sequence[View]) -> FitSettings:
@@ -102,7 +107,10 @@ class KernelModel(MultiViewEstimator):
     def _problem(self, views: Sequence[View], plan: KernelPlan) -> Problem:
         return build_problem(views, sample_kernels(views, self._settings(views), plan), plan)
 
-    def _keep(self, views: list[View], problem: Any, solution: Solution) -> None:
+    def _search_support(self) -> SearchSupport:
+        return KernelSupport(self)
+
+    def _set_fitted(self, views: list[View], problem: Any, solution: Solution) -> None:
         kernels = [getattr(projection, "kernel", None) for projection in self.projections_]
         self.gamma_ = [kernel and kernel.parameters.get("gamma") for kernel in kernels]
         self.kernel_residual_ = np.zeros(len(views))

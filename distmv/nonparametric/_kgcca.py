@@ -24,6 +24,8 @@ class KGCCA(KernelModel):
         The μᵢ. A view of weight 0 gets scores, but has no say in the representation.
     """
 
+    _solve_parameters = (*KernelModel._solve_parameters, "view_weights")
+
     def __init__(
         self,
         latent_dimensions: int = 1,

@@ -35,6 +35,9 @@ class KTCCA(KernelModel):
         The squared norm of the fitted tensor, by which it lowers the squared error.
     """
 
+    _solve_parameters = (*KernelModel._solve_parameters, "max_iter", "tol")
+    _criterion_reads_rows = True
+
     def __init__(
         self,
         latent_dimensions: int = 1,
@@ -75,8 +78,8 @@ class KTCCA(KernelModel):
     def _criterion(self, n_views: int, seed: int) -> Criterion:
         return TensorCCA(seed, integer("max_iter", self.max_iter), number("tol", self.tol, 0))
 
-    def _keep(self, views: list[View], problem: Any, solution: Solution) -> None:
-        super()._keep(views, problem, solution)
+    def _set_fitted(self, views: list[View], problem: Any, solution: Solution) -> None:
+        super()._set_fitted(views, problem, solution)
         found = solution.report
         self.n_iter_, self.converged_, self.cp_fit_ = found.n_iter, found.converged, found.fit
         if not found.converged:

@@ -63,6 +63,8 @@ class ManifoldCCA(MultiViewEstimator):
     solver_ : str
     """
 
+    _solve_parameters = ("c",)  # latent_dimensions sets how many eigenvectors are kept
+
     def __init__(
         self,
         latent_dimensions: int = 1,
@@ -94,7 +96,7 @@ class ManifoldCCA(MultiViewEstimator):
         self.n_landmarks = n_landmarks
         self.random_state = random_state
 
-    def _c(self, n_views: int) -> list[float | None]:
+    def _regularisation(self, n_views: int) -> list[float | None]:
         return list(per_view("c", self.c, n_views, number, 0, 1))
 
     def _settings(self, views: Sequence[View]) -> list[GraphSettings]:
@@ -136,10 +138,7 @@ class ManifoldCCA(MultiViewEstimator):
     def _problem(self, views: Sequence[View], plan: ManifoldPlan) -> GraphProblem:
         return manifold_problem(views, self._settings(views), plan, seed_of(self.random_state))
 
-    def _problem_params(self) -> dict[str, Any]:
-        return super()._problem_params() | {"latent_dimensions": self.latent_dimensions}
-
-    def _keep(self, views: list[View], problem: GraphProblem, solution: Solution) -> None:
+    def _set_fitted(self, views: list[View], problem: GraphProblem, solution: Solution) -> None:
         self.embedding_ = problem.embeddings(solution, views)
         self.eigenvalues_ = [basis.eigenvalues for basis in problem.bases]
 

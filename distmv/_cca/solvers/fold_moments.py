@@ -22,15 +22,6 @@ from distmv._utils.arrays import Array, Rows
 class FoldMoments:
     """Landmarks come from all the rows, but each view's on its own: they know no pairing."""
 
-    @staticmethod
-    def suits(folds: Sequence[tuple[Array, Array]], n_rows: int) -> bool:
-        """Whether every row is held out just once, and is in all the other training sets."""
-
-        def covers(*parts: Array) -> bool:
-            return bool((np.bincount(np.concatenate(parts), minlength=n_rows) == 1).all())
-
-        return covers(*[test for _, test in folds]) and all(covers(*fold) for fold in folds)
-
     def __init__(self, views: Sequence[View], settings: FitSettings, tests: list[Array]) -> None:
         plan = settings.plan(views)
         self._spaces = feature_spaces(views, sample_kernels(views, settings, plan), plan)

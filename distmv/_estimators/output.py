@@ -3,13 +3,11 @@
 from typing import Any, Self
 
 import dask.array as da
-import numpy as np
-from dask.delayed import delayed
 from sklearn import get_config
 
-from distmv._blocks.sources import as_array, as_dask, is_lazy
+from distmv._blocks.frames import as_lazy_frame
+from distmv._blocks.sources import as_array, is_lazy
 from distmv._data.views import View
-from distmv._utils.arrays import slices_of
 from distmv._utils.extras import require
 from distmv._utils.parameters import choice
 
@@ -42,27 +40,6 @@ class FrameOutput:
         view = next((view for view in given if view.index is not None), given[0])
         index = view.index if view.lazy_index is None else view.lazy_index
         if isinstance(values, da.Array):
-            return _lazy_frame(values, view, columns)
+            return as_lazy_frame(values, view.index, view.lazy_index, columns)
         index = as_array(index).compute() if is_lazy(view.index) else index
         return require("pandas", "frames").DataFrame(values, index, columns, copy=False)
-
-
-def _lazy_frame(values: da.Array, view: View, columns: Any) -> Any:
-    frames, pandas = require("dask.dataframe", "frames"), require("pandas", "frames")
-    if view.index is None:
-        return frames.from_dask_array(values, columns)
-    if view.lazy_index is not None:
-        like_input = values.rechunk({0: view.index.chunks[0]})
-        return frames.from_dask_array(like_input, columns, view.lazy_index)
-    if is_lazy(view.index):
-        ids = as_dask(view.index).rechunk(values.chunks[:1])
-        id_blocks, no_ids = list(ids.to_delayed()), np.empty(0, ids.dtype)
-    else:
-        id_blocks = [view.index[rows] for rows in slices_of(list(values.chunks[0]))]
-        no_ids = view.index[:0]
-    parts = [
-        delayed(pandas.DataFrame)(block, block_ids, columns)
-        for block, block_ids in zip(values.to_delayed().ravel(), id_blocks, strict=True)
-    ]
-    empty = pandas.DataFrame(np.empty((0, values.shape[1]), values.dtype), no_ids, columns)
-    return frames.from_delayed(parts, empty, verify_meta=False)
