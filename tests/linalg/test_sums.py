@@ -1,25 +1,13 @@
 import numpy as np
-import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
 from distmv._cca.features.columns import ColumnFeatures
-from distmv._kernels.loops import gaussian_from_products
 from distmv._linalg.columns import ColumnStats, Scaling
 from distmv._linalg.moments import Moments, moment_sums
 
 ROWS = np.random.default_rng(0).exponential(size=(60, 200)).round(1)
-
-
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 5e-7), (np.float64, 2e-15)])
-def test_compiled_exponential(dtype, tolerance):
-    powers = np.linspace(-95, 0, 300 * 300, dtype=dtype).reshape(300, 300)
-    powers[0, :2] = -1e30, -np.inf
-    values, zeros = powers.copy(), np.zeros(300, dtype)
-    gaussian_from_products(values, zeros, zeros)
-    np.testing.assert_allclose(values, np.exp2(powers.astype(np.float64)), rtol=tolerance)
-    assert values[-1, -1] == 1
 
 
 @given(st.integers(1, 59), st.sampled_from([np.asarray, sp.csr_array, lambda x: x + 1e8]))

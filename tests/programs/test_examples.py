@@ -1,0 +1,46 @@
+"""The examples run as a user runs them."""
+
+import re
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.processes import ROOT, python
+
+# The lowest that the first few figures printed by each program may be.
+PROGRAMS = {
+    "examples/quickstart.py": [0.7] * 5,
+    "examples/learn_a_metric.py": [0, 0.8],
+    "examples/predict_protein.py": [0.3, 0.8],
+    "examples/swiss_rolls.py": [0.98, 0.98],
+    "examples/tune_and_test.py": [0, 0, 0.8],
+    "cluster/local.py": [0.9, 0.9],
+}
+
+
+def figures(text):
+    return [float(figure) for figure in re.findall(r"-?\d+\.\d+(?:e[-+]?\d+)?", text)]
+
+
+def test_figures_are_read_whole():
+    assert figures("[-0.9  0.8], 12.5 and 9.1e-01 of 10") == [-0.9, 0.8, 12.5, 0.91]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "program", sorted({*PROGRAMS, *[f"examples/{p.name}" for p in ROOT.glob("examples/*.py")]})
+)
+def test_program(program, tmp_path):
+    done = python(ROOT / program, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    lowest = PROGRAMS[program]
+    found = figures(done.stdout)[: len(lowest)]
+    assert all(figure > bound for figure, bound in zip(found, lowest, strict=True)), done.stdout
+
+
+@pytest.mark.slow
+def test_notebook(tmp_path):
+    notebook = nbformat.read(ROOT / "examples" / "zarr_to_figures.ipynb", as_version=4)
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    assert "image/png" in notebook.cells[-1].outputs[-1].data
