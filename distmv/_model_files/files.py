@@ -5,68 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from distmv._blocks.runner import gather_rows
-from distmv._kernels.base import Kernel
-from distmv._linalg.columns import Scaling
-from distmv._manifold.extension import GraphProjection
-from distmv._manifold.spectra import GraphRule
-from distmv._nca.votes import Voters
-from distmv._projections.kernel import KernelProjection
-from distmv._projections.linear import LinearProjection
-from distmv._projections.regression import Regression
+from distmv._model_files.encoding import ESTIMATOR_NAMES, ModelDecoder, ModelEncoder
+from distmv._model_files.migrations import migrated
 from distmv._storage.commit import write_store
 from distmv._storage.location import Location, PathLike
-from distmv._storage.records import Decoder, Encoder
-from distmv.neighbors import NCAClassifier, NeighborhoodComponentsAnalysis
-from distmv.nonparametric import KCCA, KGCCA, KTCCA, ManifoldCCA
-
-# These names, and the fields of these classes, are part of the file format.
-_CLASSES: dict[str, type] = {
-    "KCCA": KCCA,
-    "KGCCA": KGCCA,
-    "KTCCA": KTCCA,
-    "ManifoldCCA": ManifoldCCA,
-    "NCAClassifier": NCAClassifier,
-    "NeighborhoodComponentsAnalysis": NeighborhoodComponentsAnalysis,
-    "graph_projection": GraphProjection,
-    "graph_rule": GraphRule,
-    "kernel": Kernel,
-    "kernel_projection": KernelProjection,
-    "linear_projection": LinearProjection,
-    "regression": Regression,
-    "scaling": Scaling,
-    "sketch_projection": KernelProjection,
-    "voters": Voters,
-}
-
-
-class _ModelEncoder(Encoder):
-    def fields(self, value: Any) -> dict[str, Any]:
-        if not isinstance(value, BaseEstimator):
-            return super().fields(value)
-        params = value.get_params(deep=False)
-        fitted = {name: state for name, state in vars(value).items() if _is_fitted_name(name)}
-        return {
-            "fields": {name: self(value) for name, value in params.items()},
-            "fitted": {name: self(value) for name, value in fitted.items()},
-            "output": value._output,
-        }
-
-
-class _ModelDecoder(Decoder):
-    def build(self, kind: type, node: dict[str, Any]) -> Any:
-        built = super().build(kind, node)
-        for name, state in node.get("fitted", {}).items():
-            if _is_fitted_name(name):
-                vars(built)[name] = self(state)
-        return built.set_output(transform=node["output"]) if node.get("output") else built
-
-
-def _is_fitted_name(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("_")
 
 
 def save(
@@ -87,11 +32,11 @@ def save(
     storage_options : dict
         Passed to fsspec, and never stored.
     """
-    if type(model) not in _CLASSES.values() or not isinstance(model, BaseEstimator):
+    if type(model) not in ESTIMATOR_NAMES:
         hint = " Save its best_estimator_." * hasattr(model, "best_estimator_")
         raise TypeError(f"save takes one of distmv's estimators, not {type(model).__name__}.{hint}")
     check_is_fitted(model)
-    encoder = _ModelEncoder({kind: tag for tag, kind in _CLASSES.items()})
+    encoder = ModelEncoder()
     content = {"model": encoder(model), "kernel_values": encoder(_kernel_values(model))}
     location = Location.of(path, storage_options)
     write_store(location, "model", content, encoder.members, overwrite=overwrite)
@@ -127,7 +72,8 @@ def read_model(location: Location) -> tuple[Any, dict[int, Any]]:
     manifest = location.whole_manifest("model")
     if manifest is None:
         raise ValueError(f"{location} is not a distmv model: it has no manifest.")
-    decode, content = _ModelDecoder(location, manifest, _CLASSES), manifest["content"]
+    content = migrated(manifest["content"], manifest["format_version"])
+    decode = ModelDecoder(location, manifest)
     return decode(content["model"]), decode(content["kernel_values"])
 
 

@@ -13,7 +13,7 @@ from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import Source
 from distmv._storage.commit import write_store
 from distmv._storage.location import Location, PathLike
-from distmv._storage.records import Decoder, Encoder
+from distmv._storage.trees import Decoder, Encoder
 from distmv._utils.arrays import Array, Rows
 from distmv._utils.fingerprints import fingerprints
 
@@ -39,10 +39,10 @@ class Checkpoint:
                     f"The checkpoint at {self._location} is from other {name}. Remove it, or "
                     "choose another path."
                 )
-        return Decoder(self._location, manifest, {})(content["state"])
+        return Decoder(self._location, manifest)(content["state"])
 
     def save(self, state: Any) -> None:
-        encoder = Encoder({})
+        encoder = Encoder()
         content = {**self._identity, "state": encoder(state)}
         write_store(self._location, "checkpoint", content, encoder.members, overwrite=True)
 

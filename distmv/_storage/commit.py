@@ -15,7 +15,7 @@ from typing import Any
 import zarr
 
 from distmv._blocks.sources import Source
-from distmv._storage.location import FORMAT_VERSION, METADATA, Location, Manifest, sealed
+from distmv._storage.location import FORMAT_VERSIONS, METADATA, Location, Manifest, sealed
 from distmv._storage.writing import write_members
 
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
@@ -107,7 +107,7 @@ def member_location(location: Location, manifest: Manifest, name: str) -> Locati
 
 def _manifest(kind: str, *, complete: bool, members: Any, content: Any) -> Manifest:
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSIONS[kind],
         "kind": kind,
         "complete": complete,
         "pending": None,

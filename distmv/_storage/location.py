@@ -14,7 +14,8 @@ from zarr.storage import FsspecStore, LocalStore
 
 from distmv._utils.extras import require
 
-FORMAT_VERSION = 1
+# The version in which each kind of store is written. All earlier ones are read too.
+FORMAT_VERSIONS = {"views": 1, "model": 2, "checkpoint": 1}
 METADATA = "zarr.json"
 
 Manifest = dict[str, Any]
@@ -102,13 +103,14 @@ class Location:
         manifest = (self.metadata() or {}).get("attributes", {}).get("distmv")
         if manifest is None:
             return None
-        version = manifest.get("format_version") if isinstance(manifest, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
+        keys = manifest if isinstance(manifest, dict) else {}
+        version, newest = keys.get("format_version"), FORMAT_VERSIONS.get(str(keys.get("kind")), 1)
+        if isinstance(version, int) and version > newest:
             raise ValueError(
                 f"{self} has format version {version}, which is newer than this distmv reads "
-                f"({FORMAT_VERSION}). Upgrade distmv."
+                f"({newest}). Upgrade distmv."
             )
-        if version != FORMAT_VERSION or manifest != sealed(manifest):
+        if version not in range(1, newest + 1) or manifest != sealed(manifest):
             raise DamagedStoreError(f"{self} is damaged: its manifest fails its checksum.")
         return dict(manifest)
 

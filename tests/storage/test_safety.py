@@ -156,7 +156,7 @@ def test_damaged_model_is_refused(model_path, file, damage):
     ("change", "message"),
     [
         ({"format_version": 99}, "format version 99.*Upgrade"),
-        ({"content": {"model": {"class": "os.system", "fields": {}}}}, "not know: 'os.system'"),
+        ({"content": {"model": {"record": "os.system", "fields": {}}}}, "not know: 'os.system'"),
     ],
 )
 def test_unknown_model_is_refused(model_path, change, message):

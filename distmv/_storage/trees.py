@@ -1,4 +1,4 @@
-"""Turns a tree of dataclasses, arrays and plain values into JSON and arrays, and back."""
+"""Turns a tree of arrays and plain values into JSON and arrays, and back."""
 
 import dataclasses
 import math
@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from distmv._blocks.sources import Reader, Source, is_lazy, plain_source
+from distmv._storage.fields import require_known
 from distmv._storage.location import Location, Manifest
 from distmv._storage.reading import StoredRows
 
@@ -18,10 +19,9 @@ _LARGEST_INLINE_ARRAY = 256
 
 
 class Encoder:
-    """`tags` gives the stored name of each class that may appear."""
+    """Gives a tree's JSON, and collects its large arrays in `members`."""
 
-    def __init__(self, tags: Mapping[type, str]) -> None:
-        self.tags = tags
+    def __init__(self) -> None:
         self.members: dict[str, Source] = {}
 
     def __call__(self, value: Any) -> Any:
@@ -44,8 +44,6 @@ class Encoder:
             return {"dict": [[self(key), self(item)] for key, item in value.items()]}
         if isinstance(value, np.ndarray | da.Array | Reader) or sp.issparse(value):
             return self._array(value)
-        if type(value) in self.tags:
-            return {"class": self.tags[type(value)], **self.fields(value)}
         if isinstance(value, np.random.RandomState | np.random.Generator):
             return None  # the fit has drawn its seed from it
         if callable(value):
@@ -54,9 +52,8 @@ class Encoder:
             return self._array(np.asarray(value))
         raise TypeError(f"A value of type {type(value).__name__} cannot be saved.")
 
-    def fields(self, value: Any) -> dict[str, Any]:
-        names = [field.name for field in dataclasses.fields(value)]
-        return {"fields": {name: self(getattr(value, name)) for name in names}}
+    def each(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self(value) for name, value in values.items()}
 
     def _array(self, array: Any) -> Any:
         if isinstance(array, np.ndarray) and (
@@ -71,11 +68,10 @@ class Encoder:
 
 @dataclasses.dataclass
 class Decoder:
-    """Builds only the classes in `classes`. A callable that was left out comes back as None."""
+    """Gives the tree back. A callable that was left out comes back as None."""
 
     location: Location
     manifest: Manifest
-    classes: Mapping[str, type]
 
     def __call__(self, node: Any) -> Any:
         match node:
@@ -94,14 +90,9 @@ class Decoder:
                 return reader.to_dask() if lazy else reader.read(slice(0, reader.shape[0]))
             case {"function": _}:
                 return None
-            case {"class": tag} if tag in self.classes:
-                return self.build(self.classes[tag], node)
             case dict():
-                raise ValueError(
-                    f"{self.location} holds a part that this distmv does not know: "
-                    f"{node.get('class', list(node))!r}."
-                )
+                require_known(set(node), str(self.location))
         return node
 
-    def build(self, kind: type, node: dict[str, Any]) -> Any:
-        return kind(**{name: self(field) for name, field in node["fields"].items()})
+    def each(self, nodes: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self(node) for name, node in nodes.items()}
