@@ -22,6 +22,7 @@ from distmv._blocks.sources import (
 )
 from distmv._blocks.threads import single_threaded_blas
 from distmv._utils.arrays import Rows, plain_rows, stack_rows
+from distmv._utils.scratch import reusing_scratch
 
 # Partial results merge in chains of this length: a chain holds one running total, where a
 # binary tree holds one for each level.
@@ -37,7 +38,7 @@ class _Call:
     def __call__(self, *inputs: Any) -> Any:
         token = inside_task.set(True)
         try:
-            with single_threaded_blas:
+            with single_threaded_blas, reusing_scratch():
                 return self.function(*inputs)
         finally:
             inside_task.reset(token)

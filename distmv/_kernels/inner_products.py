@@ -10,6 +10,7 @@ from distmv._linalg.columns import Scaling
 from distmv._linalg.sparse import Compressed, compressed, sparse_products
 from distmv._utils.arrays import TILE_BYTES, Array, Rows, spans
 from distmv._utils.caching import cached_property
+from distmv._utils.scratch import scratch
 
 # Wider rows are scaled in panels of this many columns, which stay in cache for their product.
 PANEL_COLUMNS = 2048
@@ -44,8 +45,9 @@ class DenseProducts:
         return self.reference if self._is_unscaled else self.scaling(self.reference, self.dtype)
 
     def _scaled(self, rows: Rows, panel: slice) -> Array:
-        whole = len(self._panels) == 1
-        return self.scaling.of_columns(panel)(rows if whole else rows[:, panel], self.dtype)
+        """Valid until the next call."""
+        part = rows if len(self._panels) == 1 else rows[:, panel]
+        return self.scaling.of_columns(panel)(part, out=scratch("panel", part.shape, self.dtype))
 
     def fill(self, rows: Rows, out: Array) -> Array:
         """Write the products, of shape (n_reference, n_rows), and return the rows' norms."""

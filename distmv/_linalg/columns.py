@@ -8,8 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from distmv._linalg.centred_sums import CentredSums
-from distmv._utils.arrays import Array, Rows, dense, loop_order, tiles
+from distmv._utils.arrays import Array, Rows, dense, loop_order, spans, tiles
 from distmv._utils.caching import cached_property
+from distmv._utils.scratch import scratch
 
 _CACHE_BYTES = 2**18
 
@@ -32,8 +33,11 @@ class ColumnStats(CentredSums):
         # Measuring from a row of the data loses nothing to an offset, and keeps constants exact.
         origin = rows[0].astype(np.float64)
         sums, squares = np.zeros(width), np.zeros(width)
-        for tile in tiles(count, 8 * width, max(_CACHE_BYTES, 128 * width)):
-            shifted = rows[tile].astype(np.float64, loop_order(rows))
+        step = max(_CACHE_BYTES // (8 * width), 16)
+        buffer = np.empty_like(rows[:step], np.float64, loop_order(rows))
+        for tile in spans(count, step):
+            shifted = buffer[: tile.stop - tile.start]
+            shifted[:] = rows[tile]
             shifted -= origin
             sums += np.einsum("ij->j", shifted)
             squares += np.einsum("ij,ij->j", shifted, shifted)
@@ -100,7 +104,11 @@ class Scaling:
             out = np.empty(rows.shape, dtype)
         direct, order = out.dtype == np.float64 and out.flags.c_contiguous, loop_order(out)
         for tile in tiles(rows.shape[0], 8 * rows.shape[1], _CACHE_BYTES):
-            target = out[tile] if direct else None
+            target = out[tile]
+            if not direct and order == "F":
+                target = scratch("shifted rows", target.T.shape, np.float64).T
+            elif not direct:
+                target = scratch("shifted rows", target.shape, np.float64)
             shifted = np.subtract(dense(rows[tile]), self.shift, out=target, order=order)
             np.multiply(shifted, self.factor, out=shifted, order=order)
             if not direct:

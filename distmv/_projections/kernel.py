@@ -17,6 +17,7 @@ from distmv._projections.base import Projection
 from distmv._projections.linear import LinearProjection
 from distmv._utils.arrays import Array, Rows, float_type, spans, tiles
 from distmv._utils.caching import cached_property
+from distmv._utils.scratch import scratch
 
 # float32 rounds each kernel value by about 1e-7, which weights of this length keep below 1e-4.
 _LONGEST_FLOAT32_WEIGHTS = 1e3
@@ -59,11 +60,10 @@ class KernelProjection(Projection):
         parts = self._prepare(scores.dtype)
         first = parts[0][1]
         tile_rows = max(_KERNEL_TILE_BYTES // first[:, 0].nbytes, 512)
-        buffer = np.empty(len(first) * min(tile_rows, len(scores)), first.dtype)
         for tile in spans(len(scores), tile_rows):
             total = np.zeros(scores[tile].shape, first.dtype)
             for against, weights in parts:
-                values = buffer[: len(weights) * len(total)].reshape(len(weights), -1)
+                values = scratch("kernel values", (len(weights), len(total)), first.dtype)
                 matmul(against(rows[tile], values).T, weights, total, add=True)
             scores[tile] = total - self.offset
         return scores

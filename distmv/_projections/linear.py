@@ -13,6 +13,7 @@ from distmv._linalg.columns import Scaling
 from distmv._projections.base import Projection
 from distmv._utils.arrays import Array, Rows, float_type, loop_order, spans
 from distmv._utils.caching import cached_property
+from distmv._utils.scratch import scratch
 
 _LINEAR_TILE_BYTES = 2**20
 _SMALL_PRODUCT, _LEAST_SHARED_PRODUCT = 2**13, 2**20
@@ -59,7 +60,8 @@ class LinearProjection(Projection):
                 scores = matmul(rows[tile], weights, out[tile])
                 np.subtract(scores, offset, out=scores, order=loop_order(scores))
             else:
-                scores = matmul(self.scaling(rows[tile]), self.weights)
+                scaled = scratch("scaled rows", rows[tile].shape, np.float64)
+                scores = matmul(self.scaling(rows[tile], out=scaled), self.weights)
                 np.subtract(scores, self.offset, out=out[tile], order=loop_order(scores))
         return out
 
