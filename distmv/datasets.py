@@ -13,6 +13,7 @@ import dask.array as da
 import numpy as np
 
 from distmv._blocks.sources import Reader
+from distmv._estimators.docstrings import fill_docstring
 from distmv._linalg.blas import matmul
 from distmv._utils.arrays import Array
 from distmv._utils.parameters import integer, number, per_view
@@ -23,6 +24,19 @@ __all__ = ["load_digit_halves", "make_hidden_classes", "make_shared_signal", "ma
 _GROUP = 1024
 
 Draw = Callable[[np.random.Generator], Array]
+
+_N_ROWS = """
+    n_rows : int
+        The number of rows. No row is generated until it is read, so any number is cheap.
+"""
+
+_CHUNKS_AND_SEED = """
+    chunk_rows : int or None, default=None
+        The number of rows in each Dask chunk. None chooses it from the size of a row. It does not
+        affect the values.
+    random_state : int, default=0
+        The seed. With the same one, a longer data set begins with the shorter one.
+"""
 
 
 @dataclass
@@ -71,6 +85,7 @@ def _with_noise(values: Array, noise: float | Array, rng: np.random.Generator) -
     return values.astype(np.float32) + noise * rng.standard_normal(values.shape, np.float32)
 
 
+@fill_docstring(n_rows=_N_ROWS, chunks_and_seed=_CHUNKS_AND_SEED)
 def make_shared_signal(
     n_rows: int,
     n_columns: int | Sequence[int] = 20,
@@ -81,14 +96,40 @@ def make_shared_signal(
     chunk_rows: int | None = None,
     random_state: int = 0,
 ) -> tuple[list[da.Array], da.Array]:
-    """Views whose columns are noisy sine waves of one hidden signal.
+    """Generate views whose columns are noisy sine waves of one hidden signal.
 
-    The signal is skewed, so that models of odd-order moments can see it too.
+    The signal is skewed, so that models of odd-order moments, such as `KTCCA`, can see it too.
+
+    Parameters
+    ----------
+    $n_rows
+    n_columns : int or list of int, default=20
+        The number of columns in every view, or in each.
+    n_views : int, default=2
+        The number of views.
+    latent_dimensions : int, default=2
+        The number of dimensions of the hidden signal.
+    noise : float, default=0.3
+        The standard deviation of the Gaussian noise on each wave, whose amplitude is 1.
+    $chunks_and_seed
 
     Returns
     -------
-    views : list of lazy float32 arrays of shape (n_rows, n_columns)
-    signal : lazy array of shape (n_rows, latent_dimensions)
+    views : list of Dask arrays of shape (n_rows, n_columns)
+        The views, in float32.
+    signal : Dask array of shape (n_rows, latent_dimensions)
+        The hidden signal.
+
+    Examples
+    --------
+    Of a million rows, only the chunks that are read are generated.
+
+    >>> from distmv.datasets import make_shared_signal
+    >>> views, signal = make_shared_signal(1_000_000, [5, 8], chunk_rows=10_000)
+    >>> [view.shape for view in views], signal.shape
+    ([(1000000, 5), (1000000, 8)], (1000000, 2))
+    >>> views[0][:3].compute().shape
+    (3, 5)
     """
     n_dimensions, noise = integer("latent_dimensions", latent_dimensions), number("noise", noise, 0)
     rng = np.random.default_rng(integer("random_state", random_state, 0))
@@ -114,15 +155,37 @@ def _waves(
     return _with_noise(np.sin(angles), noise, rng)
 
 
+@fill_docstring(n_rows=_N_ROWS, chunks_and_seed=_CHUNKS_AND_SEED)
 def make_swiss_rolls(
     n_rows: int, *, noise: float = 0.0, chunk_rows: int | None = None, random_state: int = 0
 ) -> tuple[list[da.Array], da.Array]:
-    """Two rolled-up sheets that share the position along the roll, and nothing else.
+    """Generate two rolled-up sheets that share the position along the roll, and nothing else.
+
+    Parameters
+    ----------
+    $n_rows
+    noise : float, default=0.0
+        The standard deviation of the Gaussian noise on each coordinate. A roll's radius grows from
+        5 to 15, and its height is 20.
+    $chunks_and_seed
 
     Returns
     -------
-    views : two lazy float32 arrays of shape (n_rows, 3)
-    position : lazy array of shape (n_rows,), in [0, 1)
+    views : list of two Dask arrays of shape (n_rows, 3)
+        The points on each sheet, in float32. The middle column is the height.
+    position : Dask array of shape (n_rows,)
+        How far along both rolls each row lies, from 0 up to 1.
+
+    Examples
+    --------
+    The position sets a point's distance from the axis of its roll.
+
+    >>> import numpy as np
+    >>> from distmv.datasets import make_swiss_rolls
+    >>> (first, second), position = make_swiss_rolls(100)
+    >>> x, height, z = first.compute().T
+    >>> np.allclose(np.hypot(x, z), 5 + 10 * position.compute())
+    True
     """
     noise = number("noise", noise, 0)
     observers = [partial(_roll, 1.5, noise), partial(_roll, -1.25, noise), _hidden_itself]
@@ -140,6 +203,7 @@ def _roll(turns: float, noise: float, hidden: Array, rng: np.random.Generator) -
     return _with_noise(np.column_stack(sheet), noise, rng)
 
 
+@fill_docstring(n_rows=_N_ROWS, chunks_and_seed=_CHUNKS_AND_SEED)
 def make_hidden_classes(
     n_rows: int,
     n_columns: int = 20,
@@ -150,12 +214,39 @@ def make_hidden_classes(
     chunk_rows: int | None = None,
     random_state: int = 0,
 ) -> tuple[da.Array, da.Array]:
-    """Classes of four clusters each in a quiet subspace, rotated in among louder noise.
+    """Generate classes that differ only in a few directions, hidden among louder noise.
+
+    Each class is four clusters in a small subspace. The other directions are noise of standard
+    deviation 2, and a random rotation mixes them all, so plain distances say little about the
+    class.
+
+    Parameters
+    ----------
+    $n_rows
+    n_columns : int, default=20
+        The number of columns, which must be at least `n_informative`.
+    n_informative : int, default=5
+        The number of directions in which the clusters differ.
+    n_classes : int, default=5
+        The number of classes, which are equally likely.
+    noise : float, default=0.5
+        The standard deviation of a cluster in those directions. That of the clusters' centres is 1.
+    $chunks_and_seed
 
     Returns
     -------
-    X : lazy float32 array of shape (n_rows, n_columns)
-    y : lazy integer array of shape (n_rows,)
+    X : Dask array of shape (n_rows, n_columns)
+        The rows, in float32.
+    y : Dask array of shape (n_rows,)
+        The class of each row, from 0 to `n_classes - 1`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from distmv.datasets import make_hidden_classes
+    >>> X, y = make_hidden_classes(900, n_classes=3)
+    >>> X.shape, np.bincount(y.compute())
+    ((900, 20), array([295, 275, 330]))
     """
     n_dimensions, n_classes = (
         integer("n_informative", n_informative),
@@ -187,12 +278,28 @@ def _around(
 
 
 def load_digit_halves() -> tuple[list[Array], Array]:
-    """The left and right halves of scikit-learn's 8 × 8 digits (Alpaydin and Kaynak, UCI).
+    """Load the left and right halves of handwritten digits, as two views.
+
+    These are the 8 × 8 images that come with scikit-learn [1]_, so nothing is downloaded.
 
     Returns
     -------
-    views : two arrays of shape (1797, 32), with values in [0, 1]
-    labels : array of shape (1797,)
+    views : list of two ndarrays of shape (1797, 32)
+        The pixels of the left and of the right halves, with values from 0 to 1.
+    labels : ndarray of shape (1797,)
+        The digit in each image, from 0 to 9.
+
+    References
+    ----------
+    .. [1] E. Alpaydin and C. Kaynak (1998). Optical recognition of handwritten digits. UCI Machine
+       Learning Repository.
+
+    Examples
+    --------
+    >>> from distmv.datasets import load_digit_halves
+    >>> (left, right), labels = load_digit_halves()
+    >>> left.shape, right.shape, labels[:3]
+    ((1797, 32), (1797, 32), array([0, 1, 2]))
     """
     from sklearn.datasets import load_digits  # slow to import, and the workers never need it
 

@@ -20,19 +20,38 @@ __all__ = ["geodesic_kernel", "pairwise_kernels"]
 def pairwise_kernels(
     X: Any, Y: Any = None, metric: str | Callable[..., Any] = "linear", **params: Any
 ) -> da.Array:
-    """The kernel between the rows of `X` and those of `Y`, as a lazy array in square tiles.
+    """Compute the kernel between the rows of two tables, as a lazy array in tiles.
 
     Parameters
     ----------
-    X : array of shape (n_x, n_columns)
-    Y : array of shape (n_y, n_columns), or None for `X`
-    metric : a kernel name of scikit-learn's, or `k(X, Y, **params)` on whole blocks of rows
-    **params
-        `gamma`, `degree` and `coef0` have scikit-learn's defaults.
+    X : array-like of shape (n_x, n_columns)
+        The first table: a NumPy, Dask, Zarr or xarray array, a frame or a sparse matrix.
+    Y : array-like of shape (n_y, n_columns), default=None
+        The second table. None takes `X` again.
+    metric : str or callable, default="linear"
+        The kernel: "linear", "rbf", "laplacian", "poly" (or "polynomial"), "sigmoid", "cosine",
+        "chi2" or "additive_chi2", as in scikit-learn. "precomputed" returns `X` itself. A callable
+        `k(X, Y, **params)` takes whole blocks of shapes (a, n_columns) and (b, n_columns), and
+        returns shape (a, b).
+    **params : dict
+        The kernel's parameters. The defaults are scikit-learn's: `gamma` is `1 / n_columns` (1 for
+        "chi2"), `degree` is 3 and `coef0` is 1. Unlike in the estimators, nothing is centred, and
+        `gamma` does not adapt to the data.
 
     Returns
     -------
-    Dask array of shape (n_x, n_y), float32 if both inputs are
+    Dask array of shape (n_x, n_y)
+        The kernel's value for each pair of rows. It is float32 if both inputs are.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from distmv.kernels import pairwise_kernels
+    >>> X = np.array([[0.0], [1.0], [3.0]])
+    >>> pairwise_kernels(X, metric="rbf", gamma=0.5).compute().round(2)
+    array([[1.  , 0.61, 0.01],
+           [0.61, 1.  , 0.14],
+           [0.01, 0.14, 1.  ]])
     """
     left = as_view(X, "X")
     if metric == "precomputed":
@@ -43,19 +62,43 @@ def pairwise_kernels(
 
 
 def geodesic_kernel(X: Any, n_neighbors: int = 10, *, queries: Any = None) -> da.Array:
-    """Isomap's kernel: minus half the squared length of the shortest path between two rows.
+    """Compute Isomap's kernel, which measures distance along the surface that the rows lie on.
 
-    Use it with `kernel="precomputed"`, which centres it and keeps its positive part.
+    Each value is minus half the squared length of the shortest path between two rows, through the
+    graph of nearest neighbours [1]_. Give the result to a kernel model with `kernel="precomputed"`,
+    which centres it and keeps its positive part.
 
     Parameters
     ----------
-    X : array of shape (n_rows, n_columns)
-        The training rows. Paths run along edges from each to its `n_neighbors` nearest.
-    queries : array of shape (n_queries, n_columns), or None for the training rows
+    X : array-like of shape (n_rows, n_columns)
+        The training rows, through which the paths run.
+    n_neighbors : int, default=10
+        How many of its nearest rows each row is linked to.
+    queries : array-like of shape (n_queries, n_columns), default=None
+        The rows at which the paths start, such as new rows for `transform`. None takes the training
+        rows.
 
     Returns
     -------
     Dask array of shape (n_queries, n_rows)
+        The kernel between each query and each training row.
+
+    References
+    ----------
+    .. [1] J. B. Tenenbaum, V. de Silva and J. C. Langford (2000). A global geometric framework for
+       nonlinear dimensionality reduction. Science 290(5500), 2319-2323.
+
+    Examples
+    --------
+    The ends of a half circle are 2 apart in a straight line, but π apart along it.
+
+    >>> import numpy as np
+    >>> from distmv.kernels import geodesic_kernel
+    >>> angles = np.linspace(0, np.pi, 100)
+    >>> X = np.column_stack([np.cos(angles), np.sin(angles)])
+    >>> kernel = geodesic_kernel(X, n_neighbors=2).compute()
+    >>> print(np.sqrt(-2 * kernel[0, -1]).round(2))
+    3.14
     """
     given, count = as_view(X, "X"), integer("n_neighbors", n_neighbors)
     asking = None if queries is None else as_view(queries, "queries")

@@ -12,6 +12,7 @@ from distmv._blocks.sources import as_array
 from distmv._data.pairing import require_paired
 from distmv._data.study import Study
 from distmv._data.views import View, require_columns, require_finite
+from distmv._estimators.docstrings import fill_docstring
 from distmv._linalg.covariance import LoadingStats, mean_correlations
 from distmv._projections.scores import paired_stats
 from distmv._utils.arrays import Array, Rows
@@ -19,6 +20,12 @@ from distmv._utils.parameters import integer
 from distmv.neighbors import kneighbors
 
 __all__ = ["correlations", "loadings", "retrieval_recall"]
+
+_SCORES = """
+    scores : list of array-like of shape (n_rows, n_components)
+        The scores of each view, as `transform` gives them, in memory or lazy. A None is passed
+        over, and at least two arrays are needed.
+"""
 
 
 def _score_views(scores: Sequence[Any]) -> list[View]:
@@ -30,15 +37,59 @@ def _score_views(scores: Sequence[Any]) -> list[View]:
     return present
 
 
+@fill_docstring(scores=_SCORES)
 def correlations(scores: Sequence[Any]) -> Array:
-    """Each component's mean pairwise correlation, from arrays of shape (n_rows, n_components)."""
+    """Compute each component's correlation between the views.
+
+    Parameters
+    ----------
+    $scores
+
+    Returns
+    -------
+    ndarray of shape (n_components,)
+        Pearson's correlation of each component, as a mean over the pairs of views.
+
+    Examples
+    --------
+    The first columns rise together, and the second columns go opposite ways.
+
+    >>> import numpy as np
+    >>> from distmv.metrics import correlations
+    >>> first = np.array([[1.0, 1.0], [2.0, 2.0], [3.0, 3.0]])
+    >>> second = np.array([[10.0, 3.0], [20.0, 2.0], [30.0, 1.0]])
+    >>> correlations([first, second]).round(2)
+    array([ 1., -1.])
+    """
     return mean_correlations(paired_stats(_score_views(scores)).products)
 
 
+@fill_docstring(scores=_SCORES)
 def retrieval_recall(scores: Sequence[Any], k: int) -> float:
-    """The share of rows whose partner in another view is among their `k` nearest scores there.
+    """Measure how often a row's scores in one view find the same row in another.
 
-    Distances are Euclidean, and the share is the mean over all ordered pairs of views.
+    Parameters
+    ----------
+    $scores
+    k : int
+        How many of the nearest rows in the other view are looked at, by Euclidean distance.
+
+    Returns
+    -------
+    float
+        The share of rows whose partner is among those `k`, as a mean over all ordered pairs of
+        views. The best is 1, and chance gives `k / n_rows`.
+
+    Examples
+    --------
+    The last two of four rows are swapped in the second view, so each finds its partner only second.
+
+    >>> import numpy as np
+    >>> from distmv.metrics import retrieval_recall
+    >>> first = np.array([[0.0], [5.0], [10.0], [11.0]])
+    >>> second = first[[0, 1, 3, 2]]
+    >>> retrieval_recall([first, second], k=1), retrieval_recall([first, second], k=2)
+    (0.5, 1.0)
     """
     views = _score_views(scores)
     count = min(integer("k", k), views[0].n_rows)
@@ -55,17 +106,33 @@ def _hits(_: None, blocks: list[Array], rows: slice) -> int:
 
 
 def loadings(views: Sequence[Any], scores: Sequence[Any]) -> list[Array | None]:
-    """For each view, the correlation of each of its columns with each of its scores.
+    """Compute the correlation of each view's columns with its scores.
+
+    Loadings show which columns a component follows, whatever the kernel.
 
     Parameters
     ----------
-    views : list of arrays of shape (n_rows, n_columns)
-    scores : list of arrays of shape (n_rows, n_components)
+    views : list of array-like of shape (n_rows, n_columns)
+        The views, in memory or lazy, with None for an absent one.
+    scores : list of array-like of shape (n_rows, n_components)
+        The scores of the same rows in each view, as `transform` gives them.
 
     Returns
     -------
-    list of arrays of shape (n_columns, n_components)
-        A constant column has loadings of 0.
+    list of ndarray of shape (n_columns, n_components)
+        One array for each view, or None if the view or its scores are absent. A constant column has
+        loadings of 0.
+
+    Examples
+    --------
+    The first column rises with the score, the second falls, and the third is constant.
+
+    >>> import numpy as np
+    >>> from distmv.metrics import loadings
+    >>> view = np.array([[1.0, 6.0, 7.0], [2.0, 4.0, 7.0], [3.0, 2.0, 7.0]])
+    >>> scores = np.array([[-1.0], [0.0], [1.0]])
+    >>> loadings([view], [scores])[0].round(2).ravel()
+    array([ 1., -1.,  0.])
     """
     if len(views) != len(scores):
         raise ValueError(f"There are {len(views)} views but {len(scores)} arrays of scores.")

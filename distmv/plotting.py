@@ -16,6 +16,7 @@ from distmv._blocks.runner import gather_rows
 from distmv._data.study import Study
 from distmv._data.summary import sample_row_numbers
 from distmv._data.views import as_view
+from distmv._estimators.docstrings import fill_docstring
 from distmv._utils.arrays import Array
 from distmv._utils.extras import require
 
@@ -30,6 +31,16 @@ __all__ = [
 
 _MOST_POINTS, _MOST_BINNED_ROWS, _MOST_NAMED_CLASSES = 20_000, 500_000, 60
 _OTHERS = (0.8, 0.8, 0.8)
+
+_AXES = """
+    ax : matplotlib.axes.Axes or None, default=None
+        The axes to draw on. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+"""
 
 
 def _axes(ax: Any) -> Any:
@@ -49,10 +60,34 @@ def _require_component(component: int, width: int) -> None:
         raise ValueError(f"There is no component {component}: they run from 0 to {width - 1}.")
 
 
+@fill_docstring(ax_and_returns=_AXES)
 def plot_scores(
     scores: Sequence[Any], component: int = 0, *, views: tuple[int, int] = (0, 1), ax: Any = None
 ) -> Any:
-    """One component's scores in one view against another's: points, or a density if many."""
+    """Plot one component's scores in one view against those in another.
+
+    Up to 20,000 rows are drawn as points, and more as a density of at most 500,000 sampled rows.
+    The title gives the correlation of the rows that are drawn.
+
+    Parameters
+    ----------
+    scores : list of array-like of shape (n_rows, n_components)
+        The scores of each view, as `transform` gives them, in memory or lazy.
+    component : int, default=0
+        The component to draw, counted from 0.
+    views : tuple of two int, default=(0, 1)
+        The positions in `scores` of the views on the horizontal and the vertical axis.
+    $ax_and_returns
+
+    Examples
+    --------
+    >>> from distmv.datasets import load_digit_halves
+    >>> from distmv.nonparametric import KCCA
+    >>> from distmv.plotting import plot_scores
+    >>> views, _ = load_digit_halves()
+    >>> plot_scores(KCCA(2).fit_transform(views)).get_title()
+    'Component 0: correlation 0.816'
+    """
     pair = Study.of_views([scores[view] for view in views]).views
     _require_component(component, pair[0].width)
     x, y = (rows[:, component] for rows in _sampled([v.source for v in pair], _MOST_BINNED_ROWS))
@@ -67,8 +102,33 @@ def plot_scores(
     return ax
 
 
+@fill_docstring(ax_and_returns=_AXES)
 def plot_correlations(model: Any, held_out: Sequence[Any], *, ax: Any = None) -> Any:
-    """Each component's training correlation beside its correlation on the views `held_out`."""
+    """Plot each component's training correlation beside its correlation on held-out rows.
+
+    A wide gap between the two lines means that the model overfits.
+
+    Parameters
+    ----------
+    model : multi-view estimator or search
+        The fitted model, or a fitted search, whose best estimator is then used.
+    held_out : list of array-like of shape (n_rows, n_columns)
+        The views of rows that the fit did not see.
+    $ax_and_returns
+
+    Examples
+    --------
+    >>> from distmv.datasets import load_digit_halves
+    >>> from distmv.nonparametric import KCCA
+    >>> from distmv.plotting import plot_correlations
+    >>> views, _ = load_digit_halves()
+    >>> model = KCCA(3).fit([view[:100] for view in views])
+    >>> ax = plot_correlations(model, [view[100:] for view in views])
+    >>> for line in ax.lines:
+    ...     print(line.get_label(), line.get_ydata().round(2))
+    Training [0.93 0.93 0.9 ]
+    Held out [0.54 0.51 0.31]
+    """
     model = getattr(model, "best_estimator_", model)
     tested, ax = metrics.correlations(model.transform(held_out)), _axes(ax)
     ax.plot(model.correlations_, "o-", label="Training")
@@ -79,10 +139,34 @@ def plot_correlations(model: Any, held_out: Sequence[Any], *, ax: Any = None) ->
     return ax
 
 
+@fill_docstring(ax_and_returns=_AXES)
 def plot_embedding(
     embedding: Any, labels: Any = None, *, components: tuple[int, int] = (0, 1), ax: Any = None
 ) -> Any:
-    """Two columns of an array of shape (n_rows, n_components), coloured by label."""
+    """Plot two columns of an embedding as points, coloured by label.
+
+    Of more than 20,000 rows, a sample of that size is drawn.
+
+    Parameters
+    ----------
+    embedding : array-like of shape (n_rows, n_components)
+        The rows to draw, such as NCA's output or one view's scores, in memory or lazy.
+    labels : array-like of shape (n_rows,), default=None
+        What to colour each row by. Classes get a legend, and numbers or dates with many distinct
+        values get a colour bar. None draws all rows in one colour.
+    components : tuple of two int, default=(0, 1)
+        The columns on the horizontal and the vertical axis, counted from 0.
+    $ax_and_returns
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from distmv.plotting import plot_embedding
+    >>> points = np.array([[0.0, 0.0], [0.1, 0.2], [2.0, 2.0]])
+    >>> ax = plot_embedding(points, ["cat", "cat", "dog"])
+    >>> [text.get_text() for text in ax.get_legend().get_texts()]
+    ['cat', 'dog']
+    """
     study = Study.of({"embedding": embedding}, {"labels": labels})
     for component in components:
         _require_component(component, study.views[0].width)
@@ -148,8 +232,28 @@ def _colour_key(ax: Any, colours: dict[str, Any]) -> None:
         text.set(text=name, parse_math=False)
 
 
+@fill_docstring(ax_and_returns=_AXES)
 def plot_objective(model: Any, *, ax: Any = None) -> Any:
-    """NCA's objective at each iteration."""
+    """Plot NCA's objective at each iteration.
+
+    A curve that is still rising at its end calls for a larger `max_iter`.
+
+    Parameters
+    ----------
+    model : NeighborhoodComponentsAnalysis, NCAClassifier or search
+        The fitted model, or a fitted search, whose best estimator is then used.
+    $ax_and_returns
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from distmv.neighbors import NeighborhoodComponentsAnalysis
+    >>> from distmv.plotting import plot_objective
+    >>> model = NeighborhoodComponentsAnalysis(2).fit(*load_wine(return_X_y=True))
+    >>> curve = plot_objective(model).lines[0].get_ydata()
+    >>> print(curve[0].round(), curve[-1].round())
+    68.0 169.0
+    """
     check_is_fitted(model := getattr(model, "best_estimator_", model))
     ax = _axes(ax)
     ax.plot(model.objective_curve_, ".-")
@@ -158,6 +262,7 @@ def plot_objective(model: Any, *, ax: Any = None) -> Any:
     return ax
 
 
+@fill_docstring(ax_and_returns=_AXES)
 def plot_search(
     search: Any,
     x: str | None = None,
@@ -166,7 +271,35 @@ def plot_search(
     metric: str = "score",
     ax: Any = None,
 ) -> Any:
-    """A heat map of the mean held-out score over two parameters, at the best of any others."""
+    """Plot a search's mean held-out score over two parameters, as a heat map.
+
+    If more parameters were searched, each cell shows the best score over the others.
+
+    Parameters
+    ----------
+    search : GridSearchCV or RandomizedSearchCV
+        The fitted search.
+    x : str or None, default=None
+        The parameter on the horizontal axis. None takes the first in alphabetical order that is not
+        `y`.
+    y : str or None, default=None
+        The parameter on the vertical axis. None takes the next, if there is one.
+    metric : str, default="score"
+        The name of the score to show, if the search had several.
+    $ax_and_returns
+
+    Examples
+    --------
+    >>> from distmv.datasets import load_digit_halves
+    >>> from distmv.model_selection import GridSearchCV
+    >>> from distmv.nonparametric import KCCA
+    >>> from distmv.plotting import plot_search
+    >>> views, _ = load_digit_halves()
+    >>> search = GridSearchCV(KCCA(), {"c": [0.1, 1], "latent_dimensions": [1, 4]}).fit(views)
+    >>> ax = plot_search(search)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('c', 'latent_dimensions')
+    """
     check_is_fitted(search)
     params, scores = search.cv_results_["params"], search.cv_results_[f"mean_test_{metric}"]
     names = sorted({name for candidate in params for name in candidate})
@@ -206,6 +339,7 @@ def _levels(params: list[dict[str, Any]], name: str) -> tuple[list[int], list[st
     return [texts.index(str(value)) for value in values], short if distinct else texts
 
 
+@fill_docstring(ax_and_returns=_AXES)
 def plot_loadings(
     view: Any,
     scores: Any,
@@ -215,9 +349,33 @@ def plot_loadings(
     top: int = 20,
     ax: Any = None,
 ) -> Any:
-    """The `top` columns of one view that correlate most with a component of its scores.
+    """Plot the columns of one view that correlate most with a component, as bars.
 
-    `columns` defaults to the names in the frame or the store.
+    Parameters
+    ----------
+    view : array-like of shape (n_rows, n_columns)
+        One view, in memory or lazy. All its rows are used.
+    scores : array-like of shape (n_rows, n_components)
+        The scores of the same rows.
+    component : int, default=0
+        The component to draw, counted from 0.
+    columns : list of str, of length n_columns, default=None
+        The names of the columns. None takes those of the frame or the store, or else their numbers.
+    top : int, default=20
+        How many columns to show, by the size of their correlation, whatever its sign.
+    $ax_and_returns
+
+    Examples
+    --------
+    The score is weight less age, so height is left out.
+
+    >>> import numpy as np
+    >>> from distmv.plotting import plot_loadings
+    >>> view = np.random.default_rng(0).standard_normal((100, 3))
+    >>> scores = view[:, [2]] - view[:, [0]]
+    >>> ax = plot_loadings(view, scores, columns=["age", "height", "weight"], top=2)
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['age', 'weight']
     """
     checked = as_view(view, "view")
     names = list(columns if columns is not None else checked.columns or range(checked.width))

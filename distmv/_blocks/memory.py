@@ -16,7 +16,38 @@ _WORKER_BYTES, LOOP_BYTES = 100 * 2**20, 90 * 2**20
 
 @dataclass(frozen=True)
 class Plan:
-    """What a fit will do, as far as the shape of the data tells."""
+    """What a fit will do, as far as the shape of the data tells.
+
+    An estimator's `plan` method returns one. Each parameter below is also an attribute, and all
+    sizes are estimates.
+
+    Parameters
+    ----------
+    solver : str
+        The solver that the fit will use, which is never "auto".
+    passes : int
+        How many times the fit reads the data. The steps of an iterative fit may read it again.
+    client_bytes : float
+        The peak memory that the fit needs in the process that calls it.
+    task_bytes : float
+        The peak memory of one task. A worker runs one task on each of its threads.
+    held_bytes : float, default=0
+        The memory that all the workers together hold between tasks.
+
+    Examples
+    --------
+    Only the shapes of these lazy views are read. With landmarks, a hundred times the rows need
+    no more memory.
+
+    >>> from distmv.datasets import make_shared_signal
+    >>> from distmv.nonparametric import KCCA
+    >>> model = KCCA(kernel="rbf", rank=500)
+    >>> small, large = (model.plan(make_shared_signal(n)[0]) for n in (10**6, 10**8))
+    >>> large.solver, large.passes
+    ('nystroem', 2)
+    >>> large.worker_bytes == small.worker_bytes
+    True
+    """
 
     solver: str
     passes: int

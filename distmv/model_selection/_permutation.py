@@ -20,7 +20,26 @@ _MOST_HELD_OUT = 100_000
 
 @dataclass(frozen=True)
 class PermutationResult:
-    """For each component, its p-value and its mean pairwise correlation on the held-out rows."""
+    """What `permutation_test` found. Each parameter below is also an attribute.
+
+    Parameters
+    ----------
+    pvalues : ndarray of shape (latent_dimensions,)
+        The k-th is the p-value for the claim that the views share at least k dimensions. They never
+        fall with k, and the least possible is `1 / (n_permutations + 1)`.
+    correlations : ndarray of shape (latent_dimensions,)
+        Each component's mean pairwise correlation on the held-out rows, net of any confounds.
+
+    Examples
+    --------
+    Count the components that are more than chance.
+
+    >>> import numpy as np
+    >>> from distmv.model_selection import PermutationResult
+    >>> result = PermutationResult(np.array([0.001, 0.4]), np.array([0.8, 0.05]))
+    >>> int((result.pvalues < 0.05).sum())
+    1
+    """
 
     pvalues: Array
     correlations: Array
@@ -35,21 +54,65 @@ def permutation_test(
     n_permutations: int = 999,
     random_state: Any = 0,
 ) -> PermutationResult:
-    """Test each component: one fit on half of the rows, then permutations of the others' scores.
+    """Test how many of a model's components are more than chance.
 
-    The k-th p-value is for the claim that the views share at least k dimensions.
+    The model is fitted once, on a random half of the rows. The scores of the other half are then
+    compared with the same scores in shuffled orders. At most 100,000 rows or groups are held out.
 
     Parameters
     ----------
-    estimator : a multi-view model, whose parameters were not tuned on these rows
-    views : list of arrays of shape (n_rows, n_columns)
-    groups : array of shape (n_rows,), or None
-        Rows that are not independent, such as those of one subject. They are held out together,
-        and tested by their mean.
-    confounds : array or frame of shape (n_rows,) or (n_rows, n_confounds), or None
-        What the views may share without counting, such as site or age.
-    n_permutations : int
-    random_state : int, RandomState or None
+    estimator : multi-view estimator
+        The model to test, which is copied and not changed. Its parameters must not have been tuned
+        on these rows.
+    views : list of array-like of shape (n_rows, n_columns)
+        Two or more tables that describe the same samples, row by row. They may be lazy.
+    groups : array-like of shape (n_rows,), default=None
+        The group of each row, where rows are not independent, such as those of one subject. A group
+        is held out whole, and tested by its mean scores. At least eight groups are needed.
+    confounds : array-like of shape (n_rows,) or (n_rows, n_confounds), default=None
+        What the views may share without its counting, such as site or age. It is regressed out of
+        the views and of the scores. Text, and numbers with few distinct values, are categories, and
+        other numbers enter as cubic splines.
+    n_permutations : int, default=999
+        The number of shuffles. The least possible p-value is `1 / (n_permutations + 1)`.
+    random_state : int, RandomState, Generator or None, default=0
+        The seed of the split and the shuffles. An integer makes the result repeatable.
+
+    Returns
+    -------
+    PermutationResult
+        Its `pvalues` and held-out `correlations` have shape (latent_dimensions,). The k-th p-value
+        is for the claim that the views share at least k dimensions.
+
+    Notes
+    -----
+    The k-th pair of scores carries a little of the earlier components, so its correlation is no
+    valid statistic; [1]_ describes this problem. The test uses the weakest canonical pair among the
+    first k held-out columns, and studentises its product as in [2]_. With more than two views it
+    sums over their pairs, so it does not see what `KTCCA` finds beyond pairs.
+
+    References
+    ----------
+    .. [1] A. M. Winkler, O. Renaud, S. M. Smith and T. E. Nichols (2020). Permutation inference for
+       canonical correlation analysis. NeuroImage 220, 117065.
+    .. [2] C. J. DiCiccio and J. P. Romano (2017). Robust permutation tests for correlation and
+       regression coefficients. Journal of the American Statistical Association 112(519), 1211-1220.
+
+    Examples
+    --------
+    Two views share one dimension, so only the first of two components is significant.
+
+    >>> import numpy as np
+    >>> from distmv.model_selection import permutation_test
+    >>> from distmv.nonparametric import KCCA
+    >>> rng = np.random.default_rng(0)
+    >>> shared = rng.standard_normal((300, 1))
+    >>> views = [shared + rng.standard_normal((300, 4)) for _ in range(2)]
+    >>> result = permutation_test(KCCA(2), views)
+    >>> result.pvalues < 0.01
+    array([ True, False])
+    >>> print(result.correlations[0].round(2))
+    0.75
     """
     if not (support := search_support(estimator)).takes_views:
         raise TypeError(f"estimator must be a multi-view model, not {type(estimator).__name__}.")

@@ -12,31 +12,14 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from distmv._estimators.docstrings import fill_docstring
 from distmv._estimators.searching import search_support
 from distmv._storage.location import PathLike
 from distmv._utils.arrays import Array
 from distmv._utils.parameters import integer, seed_of
+from distmv.model_selection._docstrings import SEARCH_SECTIONS
 from distmv.model_selection._evaluate import Scorers
 from distmv.model_selection._results import cross_validate, scorers_for, with_params
-
-_PARAMETERS = """
-    scoring : None, a scorer's name, `scorer(estimator, X[, y])`, or a list or dict of those
-        None is the estimator's `score`, and for NCA the accuracy of its neighbours' vote.
-    cv : int, splitter or iterable of (train, test)
-        An integer shuffles by `random_state`, keeps `groups` whole, and balances classes.
-    refit : bool, the name of a score, or a function from `cv_results_` to an index
-    error_score : float or "raise"
-        The score of a candidate that fails. The cause is in `cv_results_["error"]`.
-    return_train_score : bool
-    n_jobs : ignored, since Dask's scheduler decides
-    verbose : int
-    random_state : int, RandomState or None
-
-    Attributes
-    ----------
-    best_params_, best_score_, best_index_, best_estimator_, cv_results_, n_splits_, refit_time_
-        As in scikit-learn.
-"""
 
 
 def _best_has(name: str) -> Callable[[Any], bool]:
@@ -52,12 +35,24 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     @available_if(_best_has("set_output"))  # type: ignore[untyped-decorator]
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Passed on to the estimator, and to the best one if there is one yet."""
+        """Choose the container of the results, for the estimator and for the best one found.
+
+        Parameters
+        ----------
+        transform : {"default", "pandas"} or None, default=None
+            Whether results are arrays or frames. None leaves the setting as it is.
+
+        Returns
+        -------
+        self
+            The search.
+        """
         self.estimator.set_output(transform=transform)
         if hasattr(self, "best_estimator_"):
             self._best.set_output(transform=transform)
         return self
 
+    @fill_docstring(**SEARCH_SECTIONS)
     def fit(
         self, X: Any, y: Any = None, *, groups: Any = None, checkpoint: PathLike | None = None
     ) -> Self:
@@ -65,12 +60,16 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
         Parameters
         ----------
-        X : array of shape (n_rows, n_columns), or a list of those for a multi-view model
-        y : array of shape (n_rows,), or None for a multi-view model
-        groups : array of shape (n_rows,), or None
-            Rows of one group stay in one fold.
-        checkpoint : path or None
-            Finished work is kept there, and the same call goes on from it.
+        $data
+        $groups
+        checkpoint : str, path or None, default=None
+            A place to keep finished scores. If the search is interrupted, the same call goes on
+            from there. None keeps nothing.
+
+        Returns
+        -------
+        self
+            The fitted search.
         """
         seed, scorers = seed_of(self.random_state), scorers_for(self.scoring, self.estimator)
         metric = self._ranking_metric(scorers)
@@ -115,10 +114,22 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     @property
     def classes_(self) -> Any:
+        """The class labels of the best estimator, of shape (n_classes,), if it is a classifier."""
         return self._best.classes_
 
+    @fill_docstring(**SEARCH_SECTIONS)
     def score(self, X: Any, y: Any = None) -> float:
-        """The best estimator's score, by the measure that chose it."""
+        """Score the best estimator, by the measure that chose it.
+
+        Parameters
+        ----------
+        $data
+
+        Returns
+        -------
+        float
+            The score on these rows, of which more is better.
+        """
         best, scorers = self._best, scorers_for(self.scoring, self.estimator)
         if search_support(best).learns_classes and not hasattr(best, "score"):
             raise ValueError("A plain NCA map keeps no voters to score with. Search NCAClassifier.")
@@ -127,29 +138,116 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     @available_if(_best_has("transform"))  # type: ignore[untyped-decorator]
     def transform(self, X: Any) -> Any:
+        """Call `transform` of the best estimator.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns), or a list of those
+            The table, or for a multi-view model the list of views.
+
+        Returns
+        -------
+        array of shape (n_rows, n_components), or a list of those
+            The mapped rows, or the scores of each view.
+        """
         return self._best.transform(X)
 
     @available_if(_best_has("inverse_transform"))  # type: ignore[untyped-decorator]
     def inverse_transform(self, X: Any) -> Any:
+        """Call `inverse_transform` of the best estimator.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_components), or a list of those
+            Scores, as `transform` gives them.
+
+        Returns
+        -------
+        array of shape (n_rows, n_columns), or a list of those
+            The table, or each view, in its original units.
+        """
         return self._best.inverse_transform(X)
 
     @available_if(_best_has("predict"))  # type: ignore[untyped-decorator]
     def predict(self, X: Any) -> Any:
+        """Call `predict` of the best estimator.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns), or a list of those
+            The table, or for a multi-view model the list of views, with None for an absent one.
+
+        Returns
+        -------
+        array of shape (n_rows,), or list of arrays of shape (n_rows, n_columns)
+            The class of each row, or the estimate of every view.
+        """
         return self._best.predict(X)
 
     @available_if(_best_has("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
+        """Call `predict_proba` of the best estimator.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows to classify.
+
+        Returns
+        -------
+        array of shape (n_rows, n_classes)
+            The probability of each class, in the order of `classes_`.
+        """
         return self._best.predict_proba(X)
 
 
+@fill_docstring(**SEARCH_SECTIONS)
 class GridSearchCV(_Search):
-    __doc__ = f"""Cross-validates every combination of the values in a grid.
+    """Chooses parameters by cross-validating every combination of the values in a grid.
+
+    It has the interface of scikit-learn's class of this name, but also takes lists of views and
+    lazy data. Work that candidates can share, such as a kernel when only `c` differs, is done once.
+    After `fit`, the search can be used in place of the best estimator.
 
     Parameters
     ----------
-    estimator : any of distmv's, or one of scikit-learn's that takes a table and class labels
+    $estimator
     param_grid : dict of lists, or a list of those
-        A value that is itself a list gives one value for each view.{_PARAMETERS}"""
+        The values to try, by parameter name. A value that is itself a list gives one value for each
+        view. Several dicts are several grids, which are all searched.
+    $scoring
+    $cv
+    $refit
+    $error_score
+    $return_train_score
+    $n_jobs
+    $verbose
+    $random_state
+
+    Attributes
+    ----------
+    $attributes
+
+    See Also
+    --------
+    RandomizedSearchCV : Tries a fixed number of random candidates.
+
+    Examples
+    --------
+    A kernel that is too wide is nearly linear, and so misses the square.
+
+    >>> import numpy as np
+    >>> from distmv.model_selection import GridSearchCV
+    >>> from distmv.nonparametric import KCCA
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.uniform(-1, 1, (200, 1))
+    >>> y = x**2 + 0.05 * rng.standard_normal((200, 1))
+    >>> search = GridSearchCV(KCCA(kernel="rbf"), {"gamma": [1e-4, 1.0]}, cv=3).fit([x, y])
+    >>> search.best_params_
+    {'gamma': 1.0}
+    >>> search.cv_results_["mean_test_score"].round(2)
+    array([0.08, 0.99])
+    """
 
     def __init__(
         self,
@@ -174,14 +272,51 @@ class GridSearchCV(_Search):
         return list(ParameterGrid(self.param_grid))
 
 
+@fill_docstring(**SEARCH_SECTIONS)
 class RandomizedSearchCV(_Search):
-    __doc__ = f"""Cross-validates `n_iter` candidates, drawn from lists or SciPy distributions.
+    """Chooses parameters by cross-validating candidates that are drawn at random.
+
+    With many parameters, this finds good values in fewer fits than a grid does [1]_. It has the
+    interface of scikit-learn's class of this name, but also takes lists of views and lazy data.
+    After `fit`, the search can be used in place of the best estimator.
 
     Parameters
     ----------
-    estimator : as for `GridSearchCV`
+    $estimator
     param_distributions : dict of lists or distributions, or a list of those
-    n_iter : int{_PARAMETERS}"""
+        What to draw each parameter from, by name: a list of values, or a SciPy distribution. Of
+        several dicts, one is drawn for each candidate.
+    n_iter : int, default=10
+        The number of candidates.
+    $scoring
+    $cv
+    $refit
+    $error_score
+    $return_train_score
+    $n_jobs
+    $verbose
+    $random_state
+
+    Attributes
+    ----------
+    $attributes
+
+    References
+    ----------
+    .. [1] J. Bergstra and Y. Bengio (2012). Random search for hyper-parameter optimization. Journal
+       of Machine Learning Research 13, 281-305.
+
+    Examples
+    --------
+    >>> from scipy.stats import loguniform
+    >>> from distmv.datasets import load_digit_halves
+    >>> from distmv.model_selection import RandomizedSearchCV
+    >>> from distmv.nonparametric import KCCA
+    >>> views, _ = load_digit_halves()
+    >>> search = RandomizedSearchCV(KCCA(2), {"c": loguniform(1e-3, 1)}, n_iter=4).fit(views)
+    >>> len(search.cv_results_["params"]), round(search.best_score_, 2)
+    (4, 0.79)
+    """
 
     def __init__(
         self,
@@ -209,6 +344,7 @@ class RandomizedSearchCV(_Search):
         return list(ParameterSampler(self.param_distributions, count, random_state=seed))
 
 
+@fill_docstring(**SEARCH_SECTIONS)
 def cross_val_score(
     estimator: Any,
     X: Any,
@@ -221,7 +357,38 @@ def cross_val_score(
     n_jobs: int | None = None,
     random_state: Any = 0,
 ) -> Array:
-    """The held-out score of each fold. The parameters are those of `GridSearchCV`."""
+    """Fit a model on all folds but one, and score it on that one, for each fold in turn.
+
+    Parameters
+    ----------
+    $estimator
+    $data
+    $groups
+    scoring : str, callable or None, default=None
+        One measure, of which more is better. None is the estimator's `score`, and for NCA the
+        accuracy of the neighbours' vote. A function is called as `scoring(model, X, y)`, or without
+        `y` if there is none. A table's estimator also takes the name of a scikit-learn scorer.
+    $cv
+    $error_score
+    $n_jobs
+    $random_state
+
+    Returns
+    -------
+    ndarray of shape (n_folds,)
+        The held-out score of each fold.
+
+    Examples
+    --------
+    The left and right halves of digits are correlated on rows that the fit did not see.
+
+    >>> from distmv.datasets import load_digit_halves
+    >>> from distmv.model_selection import cross_val_score
+    >>> from distmv.nonparametric import KCCA
+    >>> views, _ = load_digit_halves()
+    >>> cross_val_score(KCCA(), views, cv=3).round(2)
+    array([0.76, 0.8 , 0.81])
+    """
     if isinstance(scoring, list | tuple | Mapping):
         raise ValueError("cross_val_score takes one scoring, not several.")
     search = GridSearchCV(estimator, {}, cv=cv, error_score=error_score)

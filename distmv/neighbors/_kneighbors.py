@@ -15,20 +15,35 @@ from distmv._utils.parameters import integer
 
 
 def kneighbors(X: Any, n_neighbors: int, *, queries: Any = None) -> tuple[Any, Any]:
-    """The rows of `X` that are nearest to each query in Euclidean distance.
+    """Find the rows of `X` that are nearest to each query, exactly, in Euclidean distance.
 
     Parameters
     ----------
-    X : array of shape (n_rows, n_columns)
+    X : array-like of shape (n_rows, n_columns)
+        The rows to search among: a NumPy, Dask, Zarr or xarray array, a frame or a sparse matrix.
     n_neighbors : int
-    queries : array of shape (n_queries, n_columns), or None
-        None asks about the rows of `X`, none of which is then its own neighbour.
+        How many neighbours to find for each query.
+    queries : array-like of shape (n_queries, n_columns), default=None
+        The rows to find neighbours for. None asks about the rows of `X`, and a row is then not its
+        own neighbour.
 
     Returns
     -------
-    distances, indices : arrays of shape (n_queries, n_neighbors)
-        Nearest first, with ties going to the lower index. They are lazy if the queries are:
-        compute both in one call of `dask.compute`, to search once.
+    distances : array of shape (n_queries, n_neighbors)
+        The distances to the neighbours, nearest first.
+    indices : array of int, of shape (n_queries, n_neighbors)
+        Their row numbers in `X`, with ties going to the lower one. Both arrays are lazy if the
+        queries are: compute them in one call of `dask.compute`, to search only once.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from distmv.neighbors import kneighbors
+    >>> X = np.array([[0.0], [1.0], [5.0]])
+    >>> kneighbors(X, 2, queries=np.array([[4.0]]))
+    (array([[1., 3.]]), array([[2, 1]]))
+    >>> kneighbors(X, 1)[1].ravel()
+    array([1, 0, 1])
     """
     view, count = as_view(X, "X"), integer("n_neighbors", n_neighbors)
     asking = view if queries is None else as_view(queries, "queries")

@@ -14,6 +14,7 @@ from distmv._blocks.sources import is_lazy
 from distmv._data.labels import find_classes
 from distmv._data.study import Study
 from distmv._data.views import View, as_view, require_columns
+from distmv._estimators.docstrings import fill_docstring
 from distmv._estimators.output import FrameOutput
 from distmv._estimators.searching import SearchSupport
 from distmv._linalg.columns import Scaling
@@ -29,56 +30,122 @@ _INITS = ("auto", "pca", "lda", "identity", "random")
 # A last step that gains more than this for each row means that max_iter cut the fit short.
 _UNFINISHED_GAIN = 2e-3
 
+NCA_PARAMETERS = """
+    n_components : int or None, default=None
+        The number of dimensions that rows are mapped to. None keeps the number of columns, or takes
+        the number of rows of an array `init`.
+    init : str or ndarray of shape (n_components, n_columns), default="auto"
+        The map to start from. "pca" takes the principal components, "lda" the linear discriminants,
+        "identity" the first columns, and "random" random directions; these are then scaled to suit
+        the data. "auto" is "lda" for fewer components than classes, else "pca" for fewer than there
+        are rows and columns, else "identity". An array is used as it is.
+    warm_start : bool, default=False
+        Whether a further fit starts from the last one's `components_` in place of `init`.
+    max_iter : int, default=50
+        The most iterations of the optimiser.
+    tol : float, default=1e-5
+        The fit stops once two iterations in a row gain less than this share of the objective.
+    callback : callable or None, default=None
+        A function that is called after each iteration, with the flattened map and the number of
+        iterations so far.
+    verbose : int, default=0
+        Any value but 0 prints the objective after each iteration.
+    random_state : int, RandomState, Generator or None, default=0
+        The seed of every random choice, such as sampled rows. An integer makes fits repeatable.
+    objective : {"l1", "kl"}, default="l1"
+        What is maximised, where pᵢ is the chance that row i picks a neighbour of its class. "l1" is
+        `Σ pᵢ`, the expected number of rows that are classified correctly. "kl" is `Σ log pᵢ`, which
+        gives more weight to the rows that are classified worst.
+    optimizer : {"lbfgs", "cg"}, default="lbfgs"
+        Whether to climb by L-BFGS or by conjugate gradients.
+    solver : {"auto", "exact", "truncated"}, default="auto"
+        Which pairs of rows the objective sums over. "exact" takes them all, in quadratic time.
+        "truncated" takes each row's `n_neighbors` nearest rows and a sample of the rest, and suits
+        data of any size. "auto" is exact up to 1,500 rows, and up to about 6,000 for few
+        components.
+    n_neighbors : int or "auto", default="auto"
+        How many nearest rows the truncated solver keeps for each row. "auto" is 30.
+    alpha : float or "auto", default="auto"
+        The penalty on the squared norm of the map, which guards against overfitting. It is taken on
+        scaled columns, so it has no units. "auto" is 0.15 for each column that varies. 0 gives the
+        textbook method, in which a row's exact copies also count as its neighbours.
+"""
 
+NCA_ATTRIBUTES = """
+    components_ : ndarray of shape (n_components, n_columns)
+        The learned map `A`, which applies to the columns in their original units.
+    n_iter_ : int
+        The number of iterations that were made.
+    objective_curve_ : ndarray of shape (n_iter_ + 1,)
+        The penalised objective at the start and after each iteration.
+    effective_n_neighbors_ : float
+        How many neighbours a typical row chooses among under the learned map: the mean perplexity
+        of the rows' choices.
+    solver_ : str
+        The solver that was used, which is never "auto".
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : ndarray of str, of shape (n_columns,)
+        The names of those columns. It is set only if they had names.
+"""
+
+NCA_REFERENCES = """
+    .. [1] J. Goldberger, S. Roweis, G. Hinton and R. Salakhutdinov (2005). Neighbourhood components
+       analysis. Advances in Neural Information Processing Systems 17, 513-520.
+"""
+
+TABLE = """
+    X : array-like of shape (n_rows, n_columns)
+        A table with one row for each sample. It may be a NumPy, Dask, Zarr or xarray array, a frame
+        or a sparse matrix.
+"""
+
+
+@fill_docstring(parameters=NCA_PARAMETERS, attributes=NCA_ATTRIBUTES, references=NCA_REFERENCES)
 class NeighborhoodComponentsAnalysis(
     FrameOutput,
     ClassNamePrefixFeaturesOutMixin,  # type: ignore[misc]
     TransformerMixin,  # type: ignore[misc]
     BaseEstimator,  # type: ignore[misc]
 ):
-    """Learns a linear map under which a row's nearest neighbours tend to share its class.
+    """Neighbourhood components analysis (NCA), which learns a distance from class labels.
 
-    Row i picks row j with probability pᵢⱼ ∝ exp(-‖A xᵢ - A xⱼ‖²), and pᵢ is the chance that it
-    picks a classmate. The columns need no scaling.
+    It learns a linear map `A` under which a row's nearest neighbours tend to share its class [1]_.
+    Row i picks another row j with a probability in proportion to `exp(-‖A xᵢ - A xⱼ‖²)`, and the
+    fit raises the chance that it picks a classmate. Use the mapped rows for plots or for
+    nearest-neighbour methods. The columns need no scaling, and the data may be larger than memory
+    if it is a Dask or Zarr array.
 
     Parameters
     ----------
-    n_components : int or None
-        The rows of the map. None keeps the number of columns.
-    init : {"auto", "pca", "lda", "identity", "random"} or array of shape (n_components, n_columns)
-        The starting directions, which are then scaled to suit the data. An array is used as it is.
-        "auto" is "lda" for fewer components than classes, else "pca" for fewer than there are
-        rows and columns, else "identity".
-    warm_start : bool
-        Start from the last fit's `components_`.
-    max_iter : int
-    tol : float
-        Stop once two iterations in a row gain less than this share of the objective.
-    callback : callable or None
-        Called after each iteration with the flattened map and the number of iterations so far.
-    verbose : int
-        Print each iteration's objective.
-    random_state : int, RandomState or None
-    objective : {"l1", "kl"}
-        Maximise Σ pᵢ or Σ log pᵢ.
-    optimizer : {"lbfgs", "cg"}
-    solver : {"auto", "exact", "truncated"}
-        Sum over all pairs, or over each row's `n_neighbors` nearest rows.
-    n_neighbors : int or "auto"
-    alpha : float or "auto"
-        The penalty on the squared norm of the map, taken on scaled columns so that it has no
-        units. "auto" is 0.15 for each column that varies. 0 gives the textbook method, in which a
-        row's exact copies count as neighbours.
+    $parameters
 
     Attributes
     ----------
-    components_ : array of shape (n_components, n_columns)
-    n_iter_ : int
-    objective_curve_ : array of shape (n_iter_ + 1,)
-        The penalised objective at the start and after each iteration.
-    effective_n_neighbors_ : float
-        The mean perplexity of the neighbour distributions: the neighbourhood size it has learned.
-    solver_ : str
+    $attributes
+
+    See Also
+    --------
+    NCAClassifier : Learns the same map, and also predicts classes.
+
+    References
+    ----------
+    $references
+
+    Examples
+    --------
+    In two learned dimensions, a wine's nearest neighbour is far more often of its own class than in
+    the thirteen raw columns.
+
+    >>> from sklearn.datasets import load_wine
+    >>> from distmv.neighbors import NeighborhoodComponentsAnalysis, kneighbors
+    >>> X, y = load_wine(return_X_y=True)
+    >>> embedded = NeighborhoodComponentsAnalysis(2).fit_transform(X, y)
+    >>> for rows in (X, embedded):
+    ...     nearest = kneighbors(rows, 1)[1][:, 0]
+    ...     print(rows.shape, (y[nearest] == y).mean().round(2))
+    (178, 13) 0.77
+    (178, 2) 1.0
     """
 
     def __init__(
@@ -118,17 +185,23 @@ class NeighborhoodComponentsAnalysis(
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    @fill_docstring(X=TABLE)
     def fit(self, X: Any, y: Any, *, checkpoint: str | os.PathLike[str] | None = None) -> Self:
-        """Learn the map.
+        """Learn the map. The work is done at once, even if the data is lazy.
 
         Parameters
         ----------
-        X : array of shape (n_rows, n_columns)
-            A NumPy, Dask, Zarr or xarray array, a frame or a sparse matrix.
-        y : array of shape (n_rows,)
-            Class labels: whole numbers or text.
-        checkpoint : path or None
-            Each iteration is kept there, and the same call goes on from the last one.
+        $X
+        y : array-like of shape (n_rows,)
+            The class of each row, as whole numbers or text. There must be at least two classes.
+        checkpoint : str, path or None, default=None
+            A place to keep the state after each iteration. If the fit is interrupted, the same call
+            goes on from there. None keeps nothing.
+
+        Returns
+        -------
+        self
+            The fitted model.
         """
         study = Study.of_labelled(X, y)
         (view,), labels = study.views, study.labels
@@ -164,8 +237,21 @@ class NeighborhoodComponentsAnalysis(
         _warn_if_unfinished(ascent, plan, settings)
         return self
 
+    @fill_docstring(X=TABLE)
     def plan(self, X: Any) -> Plan:
-        """The `solver`, `passes`, `worker_bytes` and `client_bytes` that a fit would have."""
+        """Say what a fit would do and how much memory it would need, without fitting.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        Plan
+            Its `solver` is the one that the fit would use, and `passes` is how often the data would
+            be read, apart from the iterations. `worker_bytes` and `client_bytes` estimate the peak
+            memory of a worker and of the calling process.
+        """
         view = as_view(X, "X")
         return self._plan(view, self._start(view)[1])
 
@@ -229,17 +315,19 @@ class NeighborhoodComponentsAnalysis(
     def _projection(self, scaling: Scaling) -> LinearProjection:
         return LinearProjection(scaling, self.components_.T, np.zeros(len(self.components_)))
 
+    @fill_docstring(X=TABLE)
     def transform(self, X: Any) -> Any:
-        """Apply the map, as `X @ components_.T`.
+        """Apply the learned map, as `X @ components_.T`.
 
         Parameters
         ----------
-        X : array of shape (n_rows, n_columns)
+        $X
 
         Returns
         -------
         array of shape (n_rows, n_components)
-            NumPy for in-memory input; a lazy Dask array for Dask or Zarr input.
+            The mapped rows: a NumPy array for in-memory input, and a lazy Dask array for Dask or
+            Zarr input.
         """
         view = self._new_view(X)
         embedded = self._projection(Scaling.identity(view.width)).apply(view)

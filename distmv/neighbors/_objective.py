@@ -21,23 +21,44 @@ OBJECTIVES = ("l1", "kl")
 def nca_objective(
     A: Any, X: Any, y: Any, *, objective: str = "l1", n_neighbors: int | None = None
 ) -> tuple[float, Array]:
-    """The objective that NCA maximises, with no penalty, and its gradient by `A`.
+    """Compute the objective of neighbourhood components analysis, and its gradient.
+
+    Row i picks another row j with a probability in proportion to `exp(-‖A xᵢ - A xⱼ‖²)`, and pᵢ is
+    the chance that it picks a classmate. This is the plain objective, without the penalty that
+    `NeighborhoodComponentsAnalysis` subtracts. That class gives the reference.
 
     Parameters
     ----------
-    A : array of shape (n_components, n_columns)
-    X : array of shape (n_rows, n_columns)
-        Pairs are computed in float32 if this is float32, else in float64.
-    y : array of shape (n_rows,)
-    objective : {"l1", "kl"}
-        Σ pᵢ or Σ log pᵢ. A row with no classmate among its neighbours adds nothing.
-    n_neighbors : int or None
-        Restricts each row's softmax to this many nearest rows under `A`.
+    A : array-like of shape (n_components, n_columns)
+        The linear map at which to evaluate.
+    X : array-like of shape (n_rows, n_columns)
+        The data, in memory or lazy. Pairs are computed in float32 if it is float32, and otherwise
+        in float64.
+    y : array-like of shape (n_rows,)
+        The class of each row, as whole numbers or text.
+    objective : {"l1", "kl"}, default="l1"
+        Whether to compute `Σ pᵢ` or `Σ log pᵢ`. A row with no classmate among its neighbours adds
+        nothing to either.
+    n_neighbors : int or None, default=None
+        Each row picks among only this many nearest rows under `A`. None lets it pick among all.
 
     Returns
     -------
     value : float
-    gradient : array of the shape of `A`
+        The objective, of which more is better.
+    gradient : ndarray of shape (n_components, n_columns)
+        Its derivative by each entry of `A`.
+
+    Examples
+    --------
+    A map of zero lets each of four rows pick at random, so a third of them pick their classmate. A
+    map that keeps the classes apart lets all four do so.
+
+    >>> import numpy as np
+    >>> from distmv.neighbors import nca_objective
+    >>> X, y = np.array([[0.0], [1.0], [5.0], [6.0]]), np.array([0, 0, 1, 1])
+    >>> [round(nca_objective([[a]], X, y)[0], 2) for a in (0, 1)]
+    [1.33, 4.0]
     """
     study, logarithm = Study.of_labelled(X, y), choice("objective", objective, OBJECTIVES) == "kl"
     (view,), labels = study.views, study.labels

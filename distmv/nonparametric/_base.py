@@ -14,6 +14,7 @@ from distmv._cca.criteria.eigen import pairwise_cca
 from distmv._cca.problem import Criterion, Problem, Solution
 from distmv._data.study import Study
 from distmv._data.views import View, as_view, require_columns
+from distmv._estimators.docstrings import fill_docstring
 from distmv._estimators.output import FrameOutput
 from distmv._estimators.searching import SearchSupport
 from distmv._linalg.covariance import mean_correlations
@@ -24,6 +25,40 @@ from distmv._utils.arrays import Array
 from distmv._utils.parameters import integer, seed_of
 from distmv.nonparametric._searching import MultiViewSupport
 
+MULTI_VIEW_ATTRIBUTES = """
+    correlations_ : ndarray of shape (latent_dimensions,)
+        Each component's correlation on the training rows, as a mean over the pairs of views. It
+        can be high even for noise, so judge a model by its `score` on held-out rows.
+    solver_ : str
+        The solver that was used, which is never "auto".
+    n_columns_ : list of int, of length n_views
+        The number of columns in each training view.
+    column_names_ : list of length n_views
+        The column names of each training view, or None for a view that had none.
+    projections_ : list of length n_views
+        The maps from rows to scores that `transform` applies. Their classes are private.
+    regression_ : object or None
+        What `predict` and `inverse_transform` use to map scores back to columns. Its class is
+        private. It is None if a kernel is precomputed.
+"""
+
+_TRAINING_VIEWS = """
+    views : list of array-like of shape (n_rows, n_columns)
+        Two or more tables that describe the same samples, row by row. Each has its own number of
+        columns, and may be a NumPy, Dask, Zarr or xarray array, a frame or a sparse matrix.
+"""
+
+_NEW_VIEWS = """
+    views : list of array-like of shape (n_rows, n_columns)
+        The views in the order of the fit, with the same columns and any number of rows. Pass None
+        in the place of a view that is absent.
+"""
+
+_IGNORED_Y = """
+    y : None, default=None
+        Ignored. It is here because scikit-learn's tools pass it.
+"""
+
 
 class MultiViewEstimator(FrameOutput, BaseEstimator, ABC):  # type: ignore[misc]
     latent_dimensions: int
@@ -31,14 +66,19 @@ class MultiViewEstimator(FrameOutput, BaseEstimator, ABC):  # type: ignore[misc]
     # The parameters that the problem does not depend on, but only its solution.
     _solve_parameters: ClassVar[tuple[str, ...]] = ("latent_dimensions", "c")
 
+    @fill_docstring(views=_TRAINING_VIEWS, y=_IGNORED_Y)
     def fit(self, views: Sequence[Any], y: None = None) -> Self:
-        """Fit the model.
+        """Fit the model. The work is done at once, even if the views are lazy.
 
         Parameters
         ----------
-        views : list of two or more arrays, each of shape (n_rows, n_columns of its own)
-            NumPy, Dask, Zarr or xarray arrays, frames or sparse matrices, paired row by row.
-        y : ignored
+        $views
+        $y
+
+        Returns
+        -------
+        self
+            The fitted model.
         """
         self._fit(Study.of_views(views))
         return self
@@ -57,8 +97,21 @@ class MultiViewEstimator(FrameOutput, BaseEstimator, ABC):  # type: ignore[misc]
         self.column_names_ = [view.columns for view in views]
         self._set_fitted(views, problem, solution)
 
+    @fill_docstring(views=_TRAINING_VIEWS)
     def plan(self, views: Sequence[Any]) -> Plan:
-        """The `solver`, `passes`, `worker_bytes` and `client_bytes` that a fit would have."""
+        """Say what a fit would do and how much memory it would need, without fitting.
+
+        Parameters
+        ----------
+        $views
+
+        Returns
+        -------
+        Plan
+            Its `solver` is the one that the fit would use, and `passes` is how often the data would
+            be read. `worker_bytes` and `client_bytes` estimate the peak memory of a worker and of
+            the calling process.
+        """
         self._require_trainable(study := Study.of_views(views))
         return self._plan(study.views)
 
@@ -119,24 +172,37 @@ class MultiViewEstimator(FrameOutput, BaseEstimator, ABC):  # type: ignore[misc]
                 require_columns(view, width, names)
         return checked
 
+    @fill_docstring(views=_NEW_VIEWS)
     def transform(self, views: Sequence[Any]) -> list[Any]:
-        """The scores of each view.
+        """Compute the scores of each view, which are its rows' values on the components.
 
         Parameters
         ----------
-        views : list of arrays of shape (n_rows, n_columns), or None for an absent view
+        $views
 
         Returns
         -------
-        list of arrays of shape (n_rows, latent_dimensions), or None for an absent view
-            NumPy for in-memory input; a lazy Dask array for Dask or Zarr input.
+        list of arrays of shape (n_rows, latent_dimensions)
+            One array for each view, and None for an absent one. It is a NumPy array for in-memory
+            input, and a lazy Dask array for Dask or Zarr input.
         """
         checked, names = self._new_views(views), self.get_feature_names_out()
         pairs = zip(checked, self._scores(checked), strict=True)
         return [view and self._as_output(scores, [view], names) for view, scores in pairs]
 
     def get_feature_names_out(self, input_features: None = None) -> Array:
-        """The names of the columns of each view's scores."""
+        """Name the columns of each view's scores.
+
+        Parameters
+        ----------
+        input_features : None, default=None
+            Ignored. It is here because scikit-learn's tools pass it.
+
+        Returns
+        -------
+        ndarray of str, of shape (latent_dimensions,)
+            The class's name in lower case with each component's number, such as "kcca0".
+        """
         self._require_fitted()
         prefix = type(self).__name__.lower()
         return np.array([f"{prefix}{k}" for k in range(len(self.correlations_))], dtype=object)
@@ -145,27 +211,59 @@ class MultiViewEstimator(FrameOutput, BaseEstimator, ABC):  # type: ignore[misc]
         pairs = zip(views, self.projections_, strict=True)
         return [None if view is None else projection.apply(view) for view, projection in pairs]
 
+    @fill_docstring(views=_TRAINING_VIEWS, y=_IGNORED_Y)
     def fit_transform(self, views: Sequence[Any], y: None = None) -> list[Any]:
-        """`fit`, then `transform` of the same views."""
+        """Fit the model, then compute the scores of the same views.
+
+        Parameters
+        ----------
+        $views
+        $y
+
+        Returns
+        -------
+        list of arrays of shape (n_rows, latent_dimensions)
+            The scores of each view, as `transform` gives them.
+        """
         return self.fit(views).transform(views)
 
+    @fill_docstring(views=_NEW_VIEWS, y=_IGNORED_Y)
     def score(self, views: Sequence[Any], y: None = None) -> float:
-        """The mean over components of the mean correlation between the views that are present."""
+        """Measure how well the scores of two or more views agree.
+
+        Parameters
+        ----------
+        $views
+        $y
+
+        Returns
+        -------
+        float
+            The correlation between two views' scores, as a mean over the components and over the
+            pairs of views that are present. The best is 1, and unrelated views give about 0.
+        """
         scores = [view for view in self._scores(self._new_views(views)) if view is not None]
         if len(scores) < 2 or len(scores[0]) < 2:
             raise ValueError("A correlation needs at least two views and two rows.")
         return float(mean_correlations(paired_stats(Study.of_views(scores).views).products).mean())
 
+    @fill_docstring(views=_NEW_VIEWS)
     def predict(self, views: Sequence[Any]) -> list[Any]:
-        """Every view in its own units, by least squares from the mean scores of those given.
+        """Estimate the columns of every view from the views that are given.
+
+        Each view is regressed by least squares on the mean of the given views' scores. The result
+        is linear in the scores, so a good estimate needs enough components. A model with a
+        precomputed kernel has no columns, and cannot predict.
 
         Parameters
         ----------
-        views : list of arrays of shape (n_rows, n_columns), or None for an absent view
+        $views
 
         Returns
         -------
-        list of arrays of shape (n_rows, n_columns), one for every view, lazy if any view is
+        list of arrays of shape (n_rows, n_columns)
+            One array for every view, absent or not, in its original units. They are lazy if any
+            given view is.
         """
         regression, checked = self._regression(), self._new_views(views)
         scores = {i: view for i, view in enumerate(self._scores(checked)) if view is not None}
@@ -177,15 +275,18 @@ class MultiViewEstimator(FrameOutput, BaseEstimator, ABC):  # type: ignore[misc]
         ]
 
     def inverse_transform(self, scores: Sequence[Any]) -> list[Any]:
-        """Each view in its own units, by least squares from its own scores.
+        """Estimate the columns of each view from its own scores, by least squares.
 
         Parameters
         ----------
-        scores : list of arrays of shape (n_rows, latent_dimensions), or None for an absent view
+        scores : list of array-like of shape (n_rows, latent_dimensions)
+            The scores of each view, as `transform` gives them, or None for an absent view.
 
         Returns
         -------
-        list of arrays of shape (n_rows, n_columns), or None for an absent view
+        list of arrays of shape (n_rows, n_columns)
+            Each view in its original units, or None for an absent one. Lazy scores give lazy
+            arrays.
         """
         regression, given = self._regression(), self._given_views(scores)
         for scored in filter(None, given):
@@ -203,6 +304,12 @@ class MultiViewEstimator(FrameOutput, BaseEstimator, ABC):  # type: ignore[misc]
 
     @property
     def weights(self) -> list[Any]:
-        """For each view, the coefficients on its kept rows, or on its columns if it is linear."""
+        """The coefficients that turn each view into its scores, as a list of arrays.
+
+        For a linear kernel the shape is (n_columns, latent_dimensions), and the coefficients apply
+        to the centred and scaled columns. For any other it is (n_kept_rows, latent_dimensions), and
+        they apply to the kernel's values against the rows that the model keeps: those in
+        `landmarks_`, or all the training rows if there are no landmarks.
+        """
         self._require_fitted()
         return [projection.weights for projection in self.projections_]

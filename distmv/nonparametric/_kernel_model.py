@@ -24,11 +24,76 @@ from distmv._utils.parameters import (
     seed_of,
     unless,
 )
-from distmv.nonparametric._base import MultiViewEstimator
+from distmv.nonparametric._base import MULTI_VIEW_ATTRIBUTES, MultiViewEstimator
 from distmv.nonparametric._searching import KernelSupport
 
 KernelChoice = str | Callable[..., Any]
 SOLVERS = ("auto", "exact", "nystroem", "randomized")
+
+_PARAMETERS = """
+    latent_dimensions : int, default=1
+        The number of components, and so of columns in each view's scores.
+    c : float, None or list of those, default=None
+        The regularisation, from 0 to 1. At 0 the model maximises correlation, which overfits any
+        rich kernel, and at 1 it maximises covariance. None is 0.1 on the kernel scaled to a mean
+        diagonal of 1, so it does not depend on the data's units. Here and below, a list gives one
+        value for each view, and a single value serves them all.
+    kernel : str, callable or list of those, default="linear"
+        How the similarity of two rows is measured. The names are scikit-learn's: "linear", "rbf",
+        "laplacian", "poly" (or "polynomial"), "sigmoid", "cosine", "chi2" and "additive_chi2". Try
+        "rbf" first for a nonlinear relation. With "precomputed", the view is itself a kernel
+        matrix, of shape (n_rows, n_training_rows). A callable `k(X, Y, **kernel_params)` takes
+        blocks of shapes (a, n_columns) and (b, n_columns), and returns shape (a, b).
+    gamma : float, None or list of those, default=None
+        The kernel's coefficient: a larger one gives a more flexible model. None takes it from the
+        data, as one over the median squared distance between rows for "rbf", the median distance
+        for "laplacian" and "chi2", and the mean squared norm for "poly" and "sigmoid". The other
+        kernels ignore it.
+    degree : float or list of float, default=3
+        The power of the "poly" kernel, `(gamma x·y + coef0) ** degree`.
+    coef0 : float or list of float, default=1
+        The constant term of the "poly" and "sigmoid" kernels.
+    kernel_params : dict, None or list of those, default=None
+        The keyword arguments of a callable kernel.
+    center : bool or list of bool, default=True
+        Whether to subtract each column's mean before the kernel is applied. The chi-squared
+        kernels never do so. The kernel matrix itself is always centred.
+    scale : bool or list of bool, default=False
+        Whether to divide each column by its standard deviation. Use it when the columns of a view
+        have different units.
+    solver : {"auto", "exact", "nystroem", "randomized"}, default="auto"
+        How the problem is solved. "exact" makes no approximation, and for a nonlinear kernel its
+        time grows with the cube of the rows. "nystroem" approximates the kernel from `rank` sampled
+        rows, called landmarks, in time that is linear in the rows. "randomized" sketches the whole
+        kernel, which is more accurate at the same rank, but takes quadratic time. "auto" is exact
+        for linear kernels of up to 4,096 columns, and for others up to about 6,000 rows of two
+        views. Beyond that, or if such a kernel is given `landmarks`, it is "nystroem".
+    rank : int, "auto" or list of those, default="auto"
+        The number of landmarks, or of columns in the sketch. More are slower and more accurate.
+        "auto" is 2,000 for two views, and less for more views or very wide ones.
+    landmarks : array-like of int, of shape (n_landmarks,), default=None
+        The numbers of the rows to use as landmarks in every view, in which case `rank` is ignored.
+        None draws them at random.
+    random_state : int, RandomState, Generator or None, default=0
+        The seed of every random choice, such as the landmarks. An integer makes fits repeatable.
+"""
+
+_ATTRIBUTES = """
+    gamma_ : list of length n_views
+        The gamma that each view's kernel used, or None for a kernel that has no gamma.
+    kernel_residual_ : ndarray of shape (n_views,)
+        An estimate of the share of each centred kernel's trace that the approximation leaves out.
+        It is 0 for the exact solver. If it is large, raise `rank`.
+    landmarks_ : list of ndarray of shape (n_kept_rows,)
+        For each view, the numbers of the landmark rows, to which `weights` refers, or None if it
+        has no landmarks. Those that the others already explain are dropped.
+"""
+
+KERNEL_SECTIONS = {
+    "parameters": _PARAMETERS,
+    "attributes": MULTI_VIEW_ATTRIBUTES,
+    "kernel_attributes": _ATTRIBUTES,
+}
 
 
 class KernelModel(MultiViewEstimator):

@@ -8,31 +8,66 @@ from sklearn.exceptions import ConvergenceWarning
 from distmv._cca.criteria.tensor import TensorCCA
 from distmv._cca.problem import Criterion, Solution
 from distmv._data.views import View
+from distmv._estimators.docstrings import fill_docstring
 from distmv._utils.notices import warn
 from distmv._utils.parameters import integer, number
-from distmv.nonparametric._kernel_model import KernelChoice, KernelModel
+from distmv.nonparametric._kernel_model import KERNEL_SECTIONS, KernelChoice, KernelModel
 
 
+@fill_docstring(**KERNEL_SECTIONS)
 class KTCCA(KernelModel):
-    """Kernel tensor CCA: a CP decomposition of the cross-moment tensor of the whitened views.
+    """Kernel tensor canonical correlation analysis (CCA) of two or more views.
 
-    The tensor is never formed. With an odd number of views its moments cannot see a symmetric
-    signal. With two views it is a matrix, and the result is KCCA's. The other parameters and
-    attributes are those of `KCCA`.
+    A view is a table of measurements, and all views describe the same samples, row by row. The
+    model finds a function of each view such that the product of all their values, called scores,
+    has a large mean. It can therefore find structure that three or more views share only jointly,
+    and that no pair of them shows. With two views it gives the result of `KCCA`.
 
     Parameters
     ----------
-    max_iter : int
-        The most sweeps of alternating least squares.
-    tol : float
-        Stop once a sweep raises the fit by less than this share of it.
+    $parameters
+    max_iter : int, default=1000
+        The most sweeps of alternating least squares. The fit warns if they are not enough.
+    tol : float, default=1e-8
+        The iteration stops once a sweep raises `cp_fit_` by less than this share of it.
 
     Attributes
     ----------
+    $attributes
+    $kernel_attributes
     n_iter_ : int
+        The number of sweeps that were made.
     converged_ : bool
+        Whether the iteration converged within `max_iter` sweeps.
     cp_fit_ : float
-        The squared norm of the fitted tensor, by which it lowers the squared error.
+        The squared norm of the fitted tensor, which is how much it lowers the squared error.
+
+    Notes
+    -----
+    The components are a CP decomposition of the cross-moment tensor of the whitened views [1]_,
+    found without forming that tensor. The result is a local optimum. With an odd number of views,
+    the moments cannot see a signal that is symmetric about its mean. Moments of high order also
+    favour small groups of unusual rows: raise `c` or lower `gamma` if the scores are spiky.
+
+    References
+    ----------
+    .. [1] Y. Luo, D. Tao, K. Ramamohanarao, C. Xu and Y. Wen (2015). Tensor canonical correlation
+       analysis for multi-view dimension reduction. IEEE Transactions on Knowledge and Data
+       Engineering 27(11), 3111-3124.
+
+    Examples
+    --------
+    Each view hides a sign among noise, and the third sign is the product of the other two. No two
+    views are related, but the model finds the first column of each.
+
+    >>> import numpy as np
+    >>> from distmv.nonparametric import KTCCA
+    >>> rng = np.random.default_rng(0)
+    >>> a, b = rng.choice([-1.0, 1.0], (2, 500, 1))
+    >>> views = [np.hstack([sign, rng.standard_normal((500, 2))]) for sign in (a, b, a * b)]
+    >>> model = KTCCA().fit(views)
+    >>> [abs(weights[:, 0]).round().tolist() for weights in model.weights]
+    [[1.0, 0.0, 0.0], [1.0, 0.0, 0.0], [1.0, 0.0, 0.0]]
     """
 
     _solve_parameters = (*KernelModel._solve_parameters, "max_iter", "tol")

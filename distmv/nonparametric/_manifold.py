@@ -5,6 +5,7 @@ from typing import Any
 
 from distmv._cca.problem import Solution
 from distmv._data.views import View
+from distmv._estimators.docstrings import fill_docstring
 from distmv._manifold.fit import (
     GraphProblem,
     GraphSettings,
@@ -23,44 +24,87 @@ from distmv._utils.parameters import (
     seed_of,
     unless,
 )
-from distmv.nonparametric._base import MultiViewEstimator
+from distmv.nonparametric._base import MULTI_VIEW_ATTRIBUTES, MultiViewEstimator
 
 
+@fill_docstring(attributes=MULTI_VIEW_ATTRIBUTES)
 class ManifoldCCA(MultiViewEstimator):
-    """CCA between the smooth functions on each view's own neighbour graph.
+    """Canonical correlation analysis (CCA) of views that lie on curved surfaces.
 
-    Every parameter from `method` to `scale` takes one value or a list with one for each view.
+    A view is a table of measurements, and all views describe the same samples, row by row. The
+    model links each view's rows to their nearest neighbours, takes the smoothest functions on that
+    graph, and finds the combinations of them that are most correlated across the views. Their
+    values are the scores, and `transform` extends them to new rows.
 
     Parameters
     ----------
-    latent_dimensions : int
-    method : {"laplacian", "lle", "hessian", "ltsa"}
-    n_neighbors : int
-        Counted as scikit-learn does: for the Laplacian, a row is one of its own.
-    c : float in [0, 1]
-        Blends variance (0) with the operator's eigenvalues (1) as the within-view constraint.
-    n_operator_components : int or None
-        The eigenvectors kept of each view. None is `max(4 * latent_dimensions, 10)`.
-    affinity : {"nearest_neighbors", "rbf"}
-        For the Laplacian. "rbf" links all pairs of rows.
-    gamma : float or None
-        For "rbf". None is one over the median squared distance.
-    lle_reg : float
-        The regularisation of barycentric weights, as a share of the local variance.
-    manifold_dimension : int
-        The dimension of the tangent spaces of "hessian" and "ltsa".
-    scale : bool
-        Divide by column deviations.
-    solver : {"auto", "full", "landmark"}
-        One graph over all rows, or over `n_landmarks` of them, extended to the rest.
-    n_landmarks : int or "auto"
-    random_state : int, RandomState or None
+    latent_dimensions : int, default=1
+        The number of components, and so of columns in each view's scores.
+    method : {"laplacian", "lle", "hessian", "ltsa"} or list of those, default="laplacian"
+        The operator that measures how rough a function is: that of Laplacian eigenmaps [1]_,
+        locally linear embedding [2]_, or local tangent space alignment [3]_. As in scikit-learn,
+        "hessian" gives the embedding of "ltsa", but needs more neighbours. Here and below, a list
+        gives one value for each view, and a single value serves them all.
+    n_neighbors : int or list of int, default=10
+        The size of each row's neighbourhood. As in scikit-learn, the row itself counts as one for
+        "laplacian", but not for the other methods.
+    c : float or list of float, default=0.1
+        The regularisation, from 0 to 1. At 0 the model maximises correlation alone, and larger
+        values favour smoother functions.
+    n_operator_components : int, None or list of those, default=None
+        How many of each view's smoothest functions are combined. More of them fit more, noise
+        included. None is `max(4 * latent_dimensions, 10)`.
+    affinity : {"nearest_neighbors", "rbf"} or list of those, default="nearest_neighbors"
+        How "laplacian" links the rows. "rbf" links all pairs, with weights `exp(-gamma ‖x - y‖²)`,
+        and so takes quadratic time.
+    gamma : float, None or list of those, default=None
+        The coefficient of the "rbf" affinity. None is one over the median squared distance.
+    lle_reg : float or list of float, default=1e-3
+        The regularisation of the weights that rebuild a row from its neighbours, as a share of the
+        sum of their squared distances from it. "laplacian" does not use it.
+    manifold_dimension : int or list of int, default=2
+        The dimension of the surface, for "hessian" and "ltsa".
+    scale : bool or list of bool, default=False
+        Whether to divide each column by its standard deviation before neighbours are found.
+    solver : {"auto", "full", "landmark"}, default="auto"
+        Which rows form the graph. "full" takes them all. "landmark" takes `n_landmarks` at random
+        and extends the result to the rest, in time that is linear in the rows. "auto" is full up
+        to 250,000 rows, fewer if they are wide, and up to 5,000 for the "rbf" affinity.
+    n_landmarks : int or "auto", default="auto"
+        The number of rows in the landmark solver's graph. "auto" is 20,000 for narrow views, and
+        less for wide ones or for the "rbf" affinity.
+    random_state : int, RandomState, Generator or None, default=0
+        The seed of every random choice, such as the landmarks. An integer makes fits repeatable.
 
     Attributes
     ----------
-    correlations_ : array of shape (latent_dimensions,)
-    eigenvalues_ : list of arrays, the lowest of each view's operator beyond its trivial ones
-    solver_ : str
+    $attributes
+    embedding_ : list of arrays of shape (n_rows, latent_dimensions)
+        The scores of each view's training rows. They are lazy for a lazy view.
+    eigenvalues_ : list of ndarray of shape (n_kept_functions,)
+        The lowest eigenvalues of each view's operator, beyond its trivial ones.
+
+    References
+    ----------
+    .. [1] M. Belkin and P. Niyogi (2003). Laplacian eigenmaps for dimensionality reduction and data
+       representation. Neural Computation 15(6), 1373-1396.
+    .. [2] S. T. Roweis and L. K. Saul (2000). Nonlinear dimensionality reduction by locally linear
+       embedding. Science 290(5500), 2323-2326.
+    .. [3] Z. Zhang and H. Zha (2004). Principal manifolds and nonlinear dimensionality reduction
+       via tangent space alignment. SIAM Journal on Scientific Computing 26(1), 313-338.
+
+    Examples
+    --------
+    Two rolled-up sheets share only the position along the roll. The scores of new rows follow it.
+
+    >>> import numpy as np
+    >>> from distmv.datasets import make_swiss_rolls
+    >>> from distmv.nonparametric import ManifoldCCA
+    >>> views, position = make_swiss_rolls(1200)
+    >>> model = ManifoldCCA().fit([view[:1000] for view in views])
+    >>> scores, _ = model.transform([views[0][1000:].compute(), None])
+    >>> print(abs(np.corrcoef(scores[:, 0], position[1000:].compute())[0, 1]).round(2))
+    0.99
     """
 
     _solve_parameters = ("c",)  # latent_dimensions sets how many eigenvectors are kept
@@ -144,7 +188,10 @@ class ManifoldCCA(MultiViewEstimator):
 
     @property
     def weights(self) -> list[Any]:
-        """For each view, the training embedding, of shape (n_rows, latent_dimensions)."""
+        """The scores of each view's training rows, which `embedding_` also holds.
+
+        This is a list of arrays of shape (n_rows, latent_dimensions).
+        """
         self._require_fitted()
         return self.embedding_
 
