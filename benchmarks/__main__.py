@@ -4,32 +4,9 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import (
-    everywhere,
-    interfaces,
-    kcca,
-    kernel_family,
-    manifold,
-    nca,
-    operations,
-    small_calls,
-    tuning,
-)
+from benchmarks import suites  # noqa: F401  (registers the benchmarks)
 from benchmarks.data import Inputs
 from benchmarks.harness import BENCHMARKS
-
-# Importing a suite registers its benchmarks.
-SUITES = (
-    kcca,
-    nca,
-    kernel_family,
-    manifold,
-    tuning,
-    operations,
-    small_calls,
-    interfaces,
-    everywhere,
-)
 
 
 def main() -> None:
@@ -38,14 +15,19 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="see docs/benchmarks.md")
     parser.add_argument("--scratch", type=Path, help="a folder with 12 GB free")
     parser.add_argument("--shrink", type=float, default=1, help="multiply every size by this")
+    parser.add_argument("--baseline", type=Path, help="a checkout that `headlines` runs beside")
     arguments = parser.parse_args()
-    chosen = [n for start in arguments.names or [""] for n in BENCHMARKS if n.startswith(start)]
+    if arguments.baseline and not (arguments.baseline / "distmv" / "__init__.py").is_file():
+        parser.error(f"{arguments.baseline} is not a checkout: it has no distmv/__init__.py")
+    starts = arguments.names or ["headlines" if arguments.baseline else ""]
+    chosen = [n for start in starts for n in BENCHMARKS if n.startswith(start)]
     if not chosen:
         parser.error(f"no benchmark starts with {' or '.join(arguments.names)}")
     for name in chosen:
         print(f"\n== {name}: {BENCHMARKS[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
-            BENCHMARKS[name](Inputs(arguments.data, Path(scratch), arguments.shrink))
+            inputs = Inputs(arguments.data, Path(scratch), arguments.shrink, arguments.baseline)
+            BENCHMARKS[name](inputs)
 
 
 if __name__ == "__main__":

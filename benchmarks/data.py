@@ -12,6 +12,7 @@ class Inputs:
     folder: Path
     scratch: Path
     shrink: float
+    baseline: Path | None = None  # a checkout of an earlier release
 
     def size(self, full: int, least: int = 120) -> int:
         return min(full, max(round(full * self.shrink), least))
@@ -22,7 +23,8 @@ class Inputs:
 
     def mfeat(self, n_rows: int, n_views: int) -> list[np.ndarray]:
         """A seeded sample of the first views, with standardised columns."""
-        arrays, rows = self.load("mfeat"), np.random.default_rng(0).permutation(2000)[:n_rows]
+        arrays = self.load("mfeat")
+        rows = np.random.default_rng(0).permutation(len(arrays["y"]))[:n_rows]
         views = [arrays[name].astype(float) for name in ("fou", "fac", "kar", "pix", "zer", "mor")]
         return [((view - view.mean(axis=0)) / view.std(axis=0))[rows] for view in views[:n_views]]
 

@@ -5,19 +5,25 @@ import logging
 import multiprocessing
 import os
 import re
+import subprocess
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 BENCHMARKS: dict[str, Callable[..., None]] = {}
+MOST_RUNS = 20
 _REPEATS, _REPEAT_SECONDS = 5, 5
+# Set in a process that takes turns with another checkout's: see baseline.py.
+turns: Connection | None = None
 
 
 def benchmark(function: Callable[..., None]) -> Callable[..., None]:
@@ -45,13 +51,22 @@ def reset_peak() -> None:
     Path("/proc/self/clear_refs").write_text("5")
 
 
-def measure(work: Callable[[], Any], warm_up: Callable[[], Any] | None = None) -> Result:
-    """The best of up to five runs, for as long as repeats are cheap. Memory is the first's."""
+def _another_run(times: list[float], most: int, budget: float) -> bool:
+    if turns is None:
+        return len(times) < min(most, MOST_RUNS) and sum(times) < budget
+    turns.send(times[-1] if times else None)
+    return turns.recv()
+
+
+def measure(
+    work: Callable[[], Any], warm_up: Callable[[], Any] | None = None, most: int = _REPEATS
+) -> Result:
+    """The best of a few runs, for as long as repeats are cheap. Memory is the first's."""
     if warm_up is not None:
         warm_up()
     reset_peak()
     before, times, growth = megabytes("VmRSS"), [], None
-    while len(times) < _REPEATS and sum(times) < _REPEAT_SECONDS:
+    while _another_run(times, most, _REPEAT_SECONDS):
         output = None  # free the last run's result first
         start = time.perf_counter()
         output = work()
@@ -63,7 +78,7 @@ def measure(work: Callable[[], Any], warm_up: Callable[[], Any] | None = None) -
 def seconds(work, budget: float = 0.5) -> float:
     """The best of as many runs as fit in the budget, and of two at least unless they are long."""
     times: list[float] = []
-    while sum(times) < (budget if len(times) > 1 else 3) and len(times) < 20:
+    while sum(times) < (budget if len(times) > 1 else 3) and len(times) < MOST_RUNS:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
@@ -97,27 +112,33 @@ def measure_on(client: Any, work: Callable[[], Any]) -> Result:
     """One run on a cluster, with the count of workers that restarted."""
     processes = set(client.run(os.getpid).values())
     client.run(reset_peak)
-    reset_peak()
-    before, start = megabytes("VmRSS"), time.perf_counter()
-    output = work()
-    seconds = time.perf_counter() - start
+    result = measure(work, most=1)
     quality = {
         "restarts": len(processes - set(client.run(os.getpid).values())),
-        "client_growth_mb": round(megabytes() - before),
+        "client_growth_mb": round(result.megabytes),
     }
-    return Result(seconds, max(client.run(megabytes).values()), output, quality)
+    return Result(result.seconds, max(client.run(megabytes).values()), result.output, quality)
+
+
+def run_command(*words: Any) -> None:
+    """Run distmv's command line."""
+    subprocess.run([sys.executable, "-m", "distmv", *words], check=True, capture_output=True)
+
+
+def in_fresh_process(contender: Callable[..., Result], *arguments: Any) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(contender, *arguments).result()
 
 
 def run(label: str, contender: Callable[..., Result], *arguments: Any) -> Result | None:
     """Run and print one contender. A peer that is not installed gives None."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        try:
-            result = pool.submit(contender, *arguments).result()
-        except ModuleNotFoundError as error:
-            if error.name.partition(".")[0] not in ("cca_zoo", "faiss", "pyamg"):
-                raise
-            print(f"{label:<44} skipped: install the 'peers' extra", flush=True)
-            return None
+    try:
+        result = in_fresh_process(contender, *arguments)
+    except ModuleNotFoundError as error:
+        if error.name.partition(".")[0] not in ("cca_zoo", "faiss", "pyamg"):
+            raise
+        print(f"{label:<44} skipped: install the 'peers' extra", flush=True)
+        return None
     return show(label, result) if label else result
 
 

@@ -18,7 +18,7 @@ from benchmarks.harness import (
     show_calls,
     small_cluster,
 )
-from benchmarks.kcca import stored_signal
+from benchmarks.suites.kcca import stored_signal
 
 
 def every_method(inputs: Inputs) -> Result:
@@ -134,7 +134,8 @@ def start_up(inputs: Inputs) -> None:
     ):
         command = [sys.executable, *words.split(" ")]
         print(f"{label:<30}{measure(partial(python, command)).seconds:.2f} s")
-    views, classes = "make_shared_signal(3000)[0]", "*make_hidden_classes(6000)"
+    views = f"make_shared_signal({inputs.size(3000)})[0]"
+    classes = f"*make_hidden_classes({inputs.size(6000)})"
     for number, fit in enumerate(
         (
             f"nonparametric.KCCA(kernel='rbf').fit({views})",
@@ -144,7 +145,6 @@ def start_up(inputs: Inputs) -> None:
     ):
         script = f"import distmv; from distmv.datasets import *; distmv.{fit}"
         fresh = os.environ | {"NUMBA_CACHE_DIR": str(inputs.scratch / str(number))}
-        first, second = (
-            seconds(partial(python, [sys.executable, "-c", script], env=fresh)) for _ in "12"
-        )
+        fitting = partial(python, [sys.executable, "-c", script], env=fresh)
+        first, second = measure(fitting, most=1).seconds, seconds(fitting)
         print(f"{fit.partition('(')[0]:<46}{first - second:.1f} s of compiling", flush=True)

@@ -1,13 +1,11 @@
 """Every method of every estimator, through each way that users hand over their data."""
 
-import subprocess
-import sys
 from contextlib import nullcontext
 from functools import partial
 from operator import attrgetter
 
 from benchmarks.data import Inputs
-from benchmarks.harness import Result, benchmark, run, show_calls, small_cluster
+from benchmarks.harness import Result, benchmark, run, run_command, show_calls, small_cluster
 
 KERNEL = {"latent_dimensions": 2, "kernel": "rbf", "solver": "nystroem", "rank": 400}
 SETTINGS = {
@@ -46,9 +44,7 @@ def library_calls(inputs: Inputs, kind: str, data, labels) -> dict:
 def command_calls(inputs: Inputs, kind: str, store, client) -> dict:
     def command(*words) -> None:
         where = [] if client is None else ["--scheduler", client.scheduler.address]
-        subprocess.run(
-            [sys.executable, "-m", "distmv", *words, *where], check=True, capture_output=True
-        )
+        run_command(*words, *where)
 
     model, scores = inputs.scratch / "model", inputs.scratch / "scores"
     settings = [f"--set={name}={value}" for name, value in SETTINGS[kind].items()]

@@ -124,7 +124,7 @@ def from_zarr(inputs: Inputs, n_rows: int) -> Result:
     import distmv
 
     views, position = distmv.datasets.make_swiss_rolls(n_rows)
-    distmv.write_views(path := inputs.scratch / f"{n_rows}.zarr", views)
+    distmv.write_views(path := inputs.scratch / f"{n_rows}.zarr", views, overwrite=True)
     model = distmv.nonparametric.ManifoldCCA(solver="landmark")
     with small_cluster() as client:
         model.fit(head(views, 30_000))

@@ -43,17 +43,18 @@ def multi_view_calls(model, views: list) -> dict:
 def multi_view_cases(inputs: Inputs) -> Iterator[Case]:
     import distmv
 
-    small, wide = signal(200, 10), signal(500, inputs.size(50_000))
+    rows = partial(inputs.size, least=40)
+    small, wide = signal(rows(200), 10), signal(rows(500), inputs.size(50_000))
     rbf = {"kernel": "rbf", "gamma": 0.1}
     for label, name, data, settings in (
         ("KCCA, 200 rows", "KCCA", small, rbf),
-        ("the same in float32", "KCCA", signal(200, 10, dtype=np.float32), rbf),
+        ("the same in float32", "KCCA", signal(rows(200), 10, dtype=np.float32), rbf),
         ("linear KCCA, 200 rows", "KCCA", small, {}),
         ("KCCA, 40 rows", "KCCA", signal(40, 10), rbf),
         ("KCCA, 500 × 50,000", "KCCA", wide, rbf | {"gamma": 2e-5}),
         ("linear KCCA, 500 × 50,000", "KCCA", wide, {}),
-        ("KGCCA, 200 rows, 8 views", "KGCCA", signal(200, 10, 8), rbf),
-        ("KTCCA, 100 rows", "KTCCA", signal(100, 10, 3), rbf),
+        ("KGCCA, 200 rows, 8 views", "KGCCA", signal(rows(200), 10, 8), rbf),
+        ("KTCCA, 100 rows", "KTCCA", signal(inputs.size(100, least=20), 10, 3), rbf),
         ("ManifoldCCA, 200 rows", "ManifoldCCA", small, {}),
         ("LLE, 200 rows", "ManifoldCCA", small, {"method": "lle"}),
         ("ManifoldCCA, 500 × 50,000", "ManifoldCCA", wide, {}),
@@ -138,7 +139,7 @@ def function_cases(inputs: Inputs) -> Iterator[Case]:
 def search_cases(inputs: Inputs) -> Iterator[Case]:
     import distmv
 
-    views, calls = signal(200, 10), []
+    views, calls = signal(inputs.size(200, least=40), 10), []
     for home, name in ((distmv, "c"), (zoo(), "shrinkage")):
         model = home.nonparametric.KCCA(2, kernel="rbf", gamma=0.1)
         search = home.model_selection.GridSearchCV(model, {name: [0.01, 0.1]}, cv=3)

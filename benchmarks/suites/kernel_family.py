@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import kcca
 from benchmarks.data import Inputs, head, median_gammas
 from benchmarks.harness import Result, benchmark, compare, measure, measure_on, run, small_cluster
 from benchmarks.peers import shrinkage, zoo
+from benchmarks.suites import kcca
 
 
 def model_of(library: str, name: str, count: int, views: list):

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.data import Inputs, head
 from benchmarks.harness import Result, benchmark, measure, measure_on, megabytes, run, small_cluster
-from benchmarks.kcca import stored_signal
+from benchmarks.suites.kcca import stored_signal
 
 
 def table_file(inputs: Inputs, kind: str) -> Result:

@@ -101,9 +101,9 @@ def tables(inputs: Inputs) -> dict:
     return found | {"breast_tcga mrna": (tumours["mrna_train"], tumours["y_train"])}
 
 
-def mean_accuracy(library: str, X, y, most_rows: int, standardise: bool) -> float:
+def mean_accuracy(library: str, X, y, most_rows: int, standardise: bool, n_splits: int) -> float:
     scores = []
-    for seed in range(3):
+    for seed in range(n_splits):
         train, test = split(X, y, min(2 * len(X) // 3, most_rows), seed, standardise)
         scores.append(accuracy(estimator(library).fit(*train), train, test, 3))
     return 100 * float(np.mean(scores))
@@ -114,10 +114,10 @@ def nca_accuracy(inputs: Inputs) -> None:
     """held-out 3-NN accuracy, over 3 splits that train on two thirds, at most 1,500 rows"""
     contenders = (("distmv", False), ("scikit-learn", False), ("scikit-learn", True))
     print(f"{'':<18}{'distmv, raw':>14}{'sklearn, raw':>14}{'standardised':>14}")
-    rows = []
+    rows, most_rows, n_splits = [], inputs.size(1500, least=40), inputs.size(3, least=1)
     for name, (X, y) in tables(inputs).items():
         with warnings.catch_warnings(action="ignore"):
-            rows.append([mean_accuracy(c, X, y, inputs.size(1500), s) for c, s in contenders])
+            rows.append([mean_accuracy(c, X, y, most_rows, s, n_splits) for c, s in contenders])
         print(f"{name:<18}" + "".join(f"{value:14.2f}" for value in rows[-1]), flush=True)
     print(f"{'mean':<18}" + "".join(f"{value:14.2f}" for value in np.mean(rows, axis=0)))
 
@@ -149,7 +149,7 @@ def from_zarr(inputs: Inputs, n_rows: int, n_largest: int) -> Result:
     make = partial(distmv.datasets.make_hidden_classes, n_informative=10, n_classes=10, noise=0.7)
     X, y = make(n_largest + n_tests, 50)
     path = inputs.scratch / f"{n_rows}.zarr"
-    distmv.write_views(path, [X[:n_rows]], labels=y[:n_rows])
+    distmv.write_views(path, [X[:n_rows]], labels=y[:n_rows], overwrite=True)
     model = estimator("distmv", 10)
     with small_cluster() as client:
         estimator("distmv", 10).fit(X[: inputs.size(12_000)], y[: inputs.size(12_000)])

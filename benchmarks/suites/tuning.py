@@ -8,8 +8,8 @@ from sklearn.model_selection import KFold, ParameterGrid
 
 from benchmarks.data import Inputs, head
 from benchmarks.harness import Result, benchmark, compare, measure, measure_on, run, small_cluster
-from benchmarks.kcca import stored_signal
 from benchmarks.peers import shrinkage, zoo
+from benchmarks.suites.kcca import stored_signal
 
 GRID = {"c": [0.01, 0.1, 1.0], "gamma": [0.001, 0.01, 0.1]}
 FOLDS = KFold(5, shuffle=True, random_state=0)
@@ -60,7 +60,9 @@ def show_gap(search: Result, loop: Result) -> None:
 def search_small(inputs: Inputs) -> None:
     """3 c × 3 gamma × 5 folds and a refit, 1,000 rows of MNIST halves, 2 components"""
     ways = ("distmv", "cca-zoo", "plain loop")
-    ours, peer, loop = (run(way, on_mnist, inputs, way, inputs.size(1000), {}) for way in ways)
+    ours, peer, loop = (
+        run(way, on_mnist, inputs, way, inputs.size(1000, least=40), {}) for way in ways
+    )
     compare(ours, peer)
     show_gap(ours, loop)
 
