@@ -1,3 +1,7 @@
+import gc
+import os
+
+import dask
 import pytest
 from distributed import Client
 from hypothesis import HealthCheck, settings
@@ -17,6 +21,23 @@ settings.load_profile("seeded")
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    """Workers take seconds to start, so every test on the shared cluster is slow."""
+    for item in items:
+        if "cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every imported library again
+
+
+def pytest_xdist_setupnodes():
+    """Idle BLAS threads spin, on the cores that the other test processes need."""
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 @pytest.fixture(scope="session")
 def _shared_client():
     with Client(n_workers=2, threads_per_worker=1, set_as_default=False, **LOOPBACK) as client:
@@ -26,8 +47,6 @@ def _shared_client():
 @pytest.fixture
 def cluster(_shared_client):
     """Two worker processes, as the active scheduler for one test."""
-    import dask
-
     with dask.config.set(scheduler=_shared_client), _shared_client.as_current():
         yield _shared_client
 

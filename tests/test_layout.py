@@ -20,6 +20,7 @@ LAYERS = [
     ["_knn"],
     ["_cca"],
     ["_manifold", "_nca"],
+    ["_estimators"],
     ["datasets", "kernels", "neighbors", "nonparametric"],
     ["_model_files", "metrics"],
     ["model_selection"],
@@ -104,7 +105,6 @@ def test_only_blocks_adds_tasks():
         for folder in DEPTH.keys() - {"_blocks"}
         for path, tree in modules(folder)
         for use in added_tasks(tree)
-        if (path.name, use) != ("frames.py", "dask.delayed.delayed")
     ]
 
 

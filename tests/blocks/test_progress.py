@@ -16,7 +16,7 @@ from tests.samples import curved_views, lazy
 VIEWS = curved_views(300)
 
 
-@pytest.mark.parametrize("where", ["threads", "cluster"])
+@pytest.mark.parametrize("where", ["threads", pytest.param("cluster", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("terminal", "setting", "shown"),
     [(True, None, True), (False, None, False), (True, False, False)],

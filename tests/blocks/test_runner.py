@@ -4,11 +4,12 @@ from operator import or_
 
 import dask.array as da
 import numpy as np
+import pytest
 import scipy.sparse as sp
 from dask.sizeof import sizeof
 from hypothesis import given
 from hypothesis import strategies as st
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from distmv._blocks import sources
 from distmv._blocks.runner import gather_rows, map_rows, reduce_rows
@@ -56,6 +57,15 @@ def test_an_array_assigned_into_is_not_read_from_its_origin():
     assert (gather_rows([sources.plain_source(view)], np.array([0]))[0] == 7).all()
 
 
+@pytest.fixture
+def _two_blas_threads():
+    limiter = threadpool_limits(2, "blas")  # an open `with` would bar other threads from the limits
+    yield
+    with limiter:  # its end restores the limits, and lets any thread set them
+        pass
+
+
+@pytest.mark.usefixtures("_two_blas_threads")
 def test_overlapping_thread_limits_end_with_the_last():
     def counts():
         return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]

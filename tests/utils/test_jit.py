@@ -35,6 +35,7 @@ def test_processes_that_start_together_compile_once(tmp_path):
     assert sorted(events) == [["loaded"], ["loaded"], ["saved"]]
 
 
+@pytest.mark.slow
 def test_loops_run_from_a_zip_archive(tmp_path):
     """Dask's `upload_file` ships a package so."""
     with zipfile.ZipFile(archive := tmp_path / "package.zip", "w") as package:
