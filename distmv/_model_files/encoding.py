@@ -8,6 +8,7 @@ from distmv._storage.fields import ADDED_PARAMETERS, from_stored, require_known,
 from distmv._storage.trees import Decoder, Encoder
 
 ESTIMATOR_NAMES = {kind: name for name, (kind, _) in ESTIMATORS.items()}
+_ESTIMATOR_KEYS = {"estimator", "parameters", "fitted", "annotations", "output"}
 
 
 class ModelEncoder(Encoder):
@@ -15,9 +16,11 @@ class ModelEncoder(Encoder):
         if type(value) in ESTIMATOR_NAMES:
             return self._estimator(ESTIMATOR_NAMES[type(value)], value)
         for name, record in RECORDS.items():
-            if isinstance(value, record.kind):
+            if type(value) is record.kind or (record.build and isinstance(value, record.kind)):
                 fields = to_stored(record.fields, record.attributes(value), f"The {name}")
                 return {"record": name, "fields": self.each(fields)}
+        if callable(value) and _is_ours(value):  # it would pass for a user's function, and be lost
+            raise TypeError(f"The schema has no record for a {type(value).__name__}.")
         return super().__call__(value)
 
     def _estimator(self, name: str, model: Any) -> dict[str, Any]:
@@ -53,6 +56,7 @@ class ModelDecoder(Decoder):
 
     def _estimator(self, name: str, node: dict[str, Any]) -> Any:
         (kind, fields), holder = ESTIMATORS[name], f"The {name} at {self.location}"
+        require_known(node.keys() - _ESTIMATOR_KEYS, holder)
         parameters = ADDED_PARAMETERS[name] | self.each(node["parameters"])
         require_known(parameters.keys() - inspect.signature(kind).parameters.keys(), holder)
         model = kind(**parameters)
@@ -60,6 +64,10 @@ class ModelDecoder(Decoder):
         vars(model).update({key: value for key, value in annotations.items() if _is_fitted(key)})
         vars(model).update(from_stored(fields, self.each(node["fitted"]), holder))
         return model.set_output(transform=node["output"]) if node["output"] else model
+
+
+def _is_ours(value: Any) -> bool:
+    return any(kind.__module__.startswith("distmv._") for kind in type(value).__mro__)
 
 
 def _is_fitted(attribute: str) -> bool:

@@ -21,16 +21,38 @@ def save(
     overwrite: bool = False,
     storage_options: dict[str, Any] | None = None,
 ) -> None:
-    """Write a fitted estimator as a Zarr group. Callables are not stored.
+    """Write a fitted estimator to a Zarr group.
+
+    The file holds all parameters and fitted attributes, but no code. Many models hold training
+    rows, so share the file as you would the data.
 
     Parameters
     ----------
-    model : any of distmv's estimators, fitted
-    path : a local path or an fsspec URL
-    overwrite : bool
-        Replace a model that distmv wrote, which stays whole until the new one is.
-    storage_options : dict
-        Passed to fsspec, and never stored.
+    model : estimator
+        One of distmv's estimators, fitted. From a search, pass its ``best_estimator_``.
+    path : str or path-like
+        A local path, or an fsspec URL such as ``"s3://bucket/model"``.
+    overwrite : bool, default=False
+        Whether to replace a model that distmv wrote there. The old model stays whole until the
+        new one is, and nothing else is ever deleted.
+    storage_options : dict or None, default=None
+        Settings for the file system of a URL, such as credentials. They go to fsspec, and are
+        never stored.
+
+    See Also
+    --------
+    load : Read the model back.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import distmv
+    >>> from distmv.nonparametric import KCCA
+    >>> x = np.random.default_rng(0).normal(size=(50, 3))
+    >>> model = KCCA(2, kernel="rbf").fit([x, np.sin(x)])
+    >>> distmv.save(model, "model.zarr", overwrite=True)
+    >>> distmv.load("model.zarr").kernel
+    'rbf'
     """
     if type(model) not in ESTIMATOR_NAMES:
         hint = " Save its best_estimator_." * hasattr(model, "best_estimator_")
@@ -48,15 +70,45 @@ def load(
     kernel: Callable[..., Any] | Sequence[Any] | None = None,
     storage_options: dict[str, Any] | None = None,
 ) -> Any:
-    """Read an estimator that `save` wrote. No code is taken from the file.
+    """Read an estimator that `save` wrote, in this release or an earlier one.
+
+    Loading builds only distmv's own classes. It never unpickles, and takes no code from the file.
 
     Parameters
     ----------
-    path : a local path or an fsspec URL
-    kernel : callable, or a list with one entry for each view
-        The callable kernel that the model was fitted with, if any.
-    storage_options : dict
-        Passed to fsspec.
+    path : str or path-like
+        A local path, or an fsspec URL such as ``"s3://bucket/model"``.
+    kernel : callable, list or None, default=None
+        The callable kernel that the model was fitted with, or a list with one entry for each
+        view. It is checked against a few stored values. Views with a named kernel ignore it.
+    storage_options : dict or None, default=None
+        Settings for the file system of a URL, such as credentials. They go to fsspec, and are
+        never stored.
+
+    Returns
+    -------
+    estimator
+        The fitted model, with the parameters that it was saved with.
+
+    See Also
+    --------
+    save : Write a model.
+
+    Examples
+    --------
+    A callable kernel is not stored, so it is passed again.
+
+    >>> import numpy as np
+    >>> import distmv
+    >>> from distmv.nonparametric import KCCA
+    >>> def quadratic(X, Y):
+    ...     return (X @ Y.T + 1) ** 2
+    >>> x = np.random.default_rng(0).normal(size=(50, 3))
+    >>> model = KCCA(2, kernel=quadratic).fit([x, x**2])
+    >>> distmv.save(model, "quadratic.zarr", overwrite=True)
+    >>> loaded = distmv.load("quadratic.zarr", kernel=quadratic)
+    >>> np.allclose(loaded.transform([x, x**2]), model.transform([x, x**2]))
+    True
     """
     location = Location.of(path, storage_options)
     model, kernel_values = read_model(location)

@@ -28,7 +28,7 @@ def _dataclass_attributes(value: Any) -> dict[str, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """A class and its stored fields. `build` undoes `attributes`, where the class does not."""
+    """A class and its stored fields. One with a `build` function also serves its subclasses."""
 
     kind: type
     fields: Fields

@@ -1,1 +1,1 @@
-"""Reads and writes Zarr. docs/formats.md gives the layouts."""
+"""Reads and writes Zarr. docs/file-formats.md gives the layouts."""

@@ -12,13 +12,38 @@ import numpy as np
 from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import Source
 from distmv._storage.commit import write_store
+from distmv._storage.fields import ADDED_PARAMETERS, Field, Fields, from_stored, to_stored
 from distmv._storage.location import Location, PathLike
 from distmv._storage.trees import Decoder, Encoder
 from distmv._utils.arrays import Array, Rows
 from distmv._utils.fingerprints import fingerprints
 
+# The keys are the file format, and never change. A new field needs a default.
+STATES: dict[str, Fields] = {
+    "ascent": {
+        "transformation": Field("transformation"),
+        "weights": Field("weights"),
+        "curve": Field("curve"),
+        "perplexity": Field("perplexity"),
+        "outcome": Field("outcome"),
+        "n_swept": Field("n_swept"),
+        "sweep_sums": Field("sweep_sums"),
+    },
+    "scored_fold": {
+        "candidate": Field("candidate"),
+        "fold": Field("fold"),
+        "scores": Field("scores"),
+        "fit_time": Field("fit_time"),
+        "score_time": Field("score_time"),
+        "error": Field("error"),
+        "warnings": Field("warnings"),
+    },
+}
+
 
 class Checkpoint:
+    """Keeps a state: the attributes of one of the `STATES` as a dict, or a list of such dicts."""
+
     def __init__(self, path: PathLike, sources: Sequence[Source], settings: Any) -> None:
         self._location = Location.of(path, None)
         self._identity = {
@@ -39,12 +64,25 @@ class Checkpoint:
                     f"The checkpoint at {self._location} is from other {name}. Remove it, or "
                     "choose another path."
                 )
-        return Decoder(self._location, manifest)(content["state"])
+        return self._with_attribute_names(Decoder(self._location, manifest)(content["state"]))
 
     def save(self, state: Any) -> None:
         encoder = Encoder()
-        content = {**self._identity, "state": encoder(state)}
+        content = {**self._identity, "state": encoder(_with_stored_names(state))}
         write_store(self._location, "checkpoint", content, encoder.members, overwrite=True)
+
+    def _with_attribute_names(self, state: Any) -> Any:
+        if not isinstance(state, Mapping):
+            return state and list(map(self._with_attribute_names, state))
+        fields = max(STATES.values(), key=lambda fields: len(fields.keys() & state.keys()))
+        return from_stored(fields, state, f"The checkpoint at {self._location}")
+
+
+def _with_stored_names(state: Any) -> Any:
+    if not isinstance(state, Mapping):
+        return state and list(map(_with_stored_names, state))
+    name = max(STATES, key=lambda name: sum(f.attribute in state for f in STATES[name].values()))
+    return to_stored(STATES[name], state, f"The {name}")
 
 
 def _block_digest(_: None, blocks: list[Rows], rows: slice) -> Array:
@@ -58,14 +96,22 @@ def _block_digest(_: None, blocks: list[Rows], rows: slice) -> Array:
     return np.concatenate(digests)
 
 
+def _deciding_parameters(model: Any) -> dict[str, Any]:
+    """Leaves out those that only report, and added ones that keep an earlier release's result."""
+    ours = [kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("distmv.")]
+    added = ADDED_PARAMETERS.get(ours[0], {}) if ours else {}
+    return {
+        name: value
+        for name, value in model.get_params(deep=False).items()
+        if name not in ("callback", "verbose")
+        and not (name in added and _described(value) == _described(added[name]))
+    }
+
+
 def _described(value: Any) -> Any:
     """The same plain value in every process. A function is known by its code and what it binds."""
     if hasattr(value, "get_params"):
-        params = value.get_params(deep=False)
-        kept = {
-            name: param for name, param in params.items() if name not in ("callback", "verbose")
-        }
-        return type(value).__name__, _described(kept)
+        return type(value).__name__, _described(_deciding_parameters(value))
     if isinstance(value, Mapping):
         return sorted((str(name), _described(item)) for name, item in value.items())
     if isinstance(value, list | tuple):

@@ -39,7 +39,7 @@ Fields = Mapping[str, Field]  # by stored name
 def to_stored(fields: Fields, attributes: Mapping[str, Any], holder: str) -> dict[str, Any]:
     """The attributes of `holder` by their stored names. None is ever dropped."""
     if unknown := attributes.keys() - {field.attribute for field in fields.values()}:
-        raise TypeError(f"The schema of {holder} has no field for {', '.join(sorted(unknown))}.")
+        raise TypeError(f"{holder} has no field for {', '.join(sorted(unknown))} in its schema.")
     stored = {}
     for name, field in fields.items():
         if field.attribute in attributes:
