@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = ["describe", "import_files", "load", "open_labels", "open_views", "save", "write_views"]
 
-_HOMES = {
+_MODULE_OF = {
     "describe": "_importers.opening",
     "import_files": "_importers.files",
     "load": "_model_files.files",
@@ -37,7 +37,7 @@ def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return import_module(f"distmv.{name}")
     if name in __all__:
-        return getattr(import_module(f"distmv.{_HOMES[name]}"), name)
+        return getattr(import_module(f"distmv.{_MODULE_OF[name]}"), name)
     raise AttributeError(f"module 'distmv' has no attribute {name!r}")
 
 

@@ -60,25 +60,59 @@ def import_files(
     overwrite: bool = False,
     storage_options: dict[str, Any] | None = None,
 ) -> None:
-    """Stream local files into a store of views, one view for each.
+    r"""Stream local CSV, Parquet and .npy files into a store, with one view for each file.
+
+    CSV and Parquet files need the ``tables`` extra.
 
     Parameters
     ----------
-    files : dict from a view's name to a .npy, Parquet or CSV file, or a folder of Parquet files
-        A one-dimensional .npy file named "labels" gives the labels.
-    id_column : str or None
-        Pairs the tables' rows, in the first one's order. None pairs them by position.
-    label_column : str or None
-        Taken from the first table that has it, and never a feature.
-    drop : list of str
+    path : str or path-like
+        Where to write the store: a local path, or an fsspec URL.
+    files : dict of str or path-like
+        For each view's name, a .npy, Parquet or CSV file, or a folder of Parquet files. A
+        one-dimensional .npy file under the name "labels" gives the labels.
+    id_column : str or None, default=None
+        The column by which the tables' rows are paired, in the first table's order. It becomes
+        the store's row IDs. None pairs the rows by position.
+    label_column : str or None, default=None
+        The column of class labels. It is never a feature, and tables that have it must agree.
+    drop : list of str, default=()
         Columns to leave out.
-    keep_common : bool
-        Keep the IDs that every table has, instead of refusing tables that differ.
-    dtype : {"float32", "float64"} or None
-        For tables. None keeps float32 columns, and makes others float64.
-    header, skip_rows, decimal
-        For CSV files: whether the first row has names, how many rows lie above it, and the
-        decimal mark. The first two are worked out if None.
+    keep_common : bool, default=False
+        Whether to keep only the IDs that every table has. Otherwise, tables whose IDs differ are
+        refused.
+    dtype : {"float32", "float64"} or None, default=None
+        The data type of the views that come from tables. None keeps float32 columns, and makes
+        others float64.
+    header : bool or None, default=None
+        Whether the first row of a CSV file has the columns' names. None works it out.
+    skip_rows : int or None, default=None
+        The number of rows above the table in a CSV file. None works it out.
+    decimal : str, default="."
+        The decimal mark in CSV files.
+    overwrite : bool, default=False
+        Whether to replace a store of views that distmv wrote there. Nothing else is ever deleted.
+    storage_options : dict or None, default=None
+        Settings for the file system of a URL, such as credentials. They go to fsspec, and are
+        never stored.
+
+    See Also
+    --------
+    write_views : Make a store from arrays or frames.
+    open_views : Open the store.
+
+    Examples
+    --------
+    The two tables list their samples in different orders, and are paired by ID.
+
+    >>> from pathlib import Path
+    >>> import distmv
+    >>> _ = Path("rna.csv").write_text("id,CD4,CD8A\na,1,2\nb,3,4\n")
+    >>> _ = Path("protein.csv").write_text("id,CD3\nb,20\na,10\n")
+    >>> files = {"rna": "rna.csv", "protein": "protein.csv"}
+    >>> distmv.import_files("study.zarr", files, id_column="id", overwrite=True)
+    >>> [view.compute().tolist() for view in distmv.open_views("study.zarr")]
+    [[[1.0, 2.0], [3.0, 4.0]], [[10.0], [20.0]]]
     """
     paths = {name: Path(file) for name, file in files.items()}
     for file in paths.values():

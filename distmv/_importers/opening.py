@@ -13,7 +13,38 @@ from distmv._storage.reading import StoredRows
 
 @dataclass(frozen=True)
 class Description:
-    """What a store holds. `index` and `labels` are lazy, or None where there are none."""
+    """What a store holds, as `distmv.describe` reports it.
+
+    Parameters
+    ----------
+    names : list of str
+        The names of the views, in the order in which `distmv.open_views` returns them.
+    shapes : dict of tuple of int
+        The number of rows and columns of each view, by its name.
+    dtypes : dict of str
+        The data type of each view, by its name.
+    columns : dict of list of str or None
+        The names of each view's columns, or None for a view that has none.
+    index : dask.array.Array of shape (n_rows,) or None
+        The IDs of the rows, if the store has any.
+    labels : dask.array.Array of shape (n_rows,) or None
+        The array named "labels", if the store has one.
+
+    See Also
+    --------
+    distmv.describe : Describe a store.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import distmv
+    >>> distmv.write_views("ids.zarr", [np.ones((2, 3))], index=["a", "b"], overwrite=True)
+    >>> description = distmv.describe("ids.zarr")
+    >>> description.dtypes
+    {'view_0': 'float64'}
+    >>> description.index.compute().tolist()
+    ['a', 'b']
+    """
 
     names: list[str]
     shapes: dict[str, tuple[int, ...]]
@@ -72,18 +103,43 @@ def open_views(
     *,
     storage_options: dict[str, Any] | None = None,
 ) -> list[da.Array]:
-    """Open the views of a Zarr group, whoever wrote it, or of an .h5ad file.
+    """Open the views of a store as lazy arrays.
 
     Parameters
     ----------
-    path : a local path or an fsspec URL
-    names : str, list of str, or None for all the views in their stored order
-    storage_options : dict
-        Passed to fsspec.
+    path : str or path-like
+        A local path or an fsspec URL. It may be a store that distmv wrote, a plain Zarr group, an
+        xarray or AnnData store, or an .h5ad file.
+    names : str, list of str or None, default=None
+        The views to open, in the order wanted. None opens all of them, in their stored order.
+        AnnData's are named "X", "layers/<name>" and "obsm/<name>".
+    storage_options : dict or None, default=None
+        Settings for the file system of a URL, such as credentials. They go to fsspec, and are
+        never stored.
 
     Returns
     -------
-    list of Dask arrays of shape (n_rows, n_columns)
+    list of dask.array.Array of shape (n_rows, n_columns)
+        One array for each view, in a list even if there is only one. A sparse view has sparse
+        blocks.
+
+    See Also
+    --------
+    describe : List the views of a store.
+    open_labels : Open its labels.
+    write_views : Write a store.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import distmv
+    >>> views = {"genes": np.ones((3, 2)), "proteins": np.ones((3, 4))}
+    >>> distmv.write_views("cells.zarr", views, overwrite=True)
+    >>> [view.shape for view in distmv.open_views("cells.zarr")]
+    [(3, 2), (3, 4)]
+    >>> (proteins,) = distmv.open_views("cells.zarr", "proteins")
+    >>> float(proteins.sum().compute())
+    12.0
     """
     group, location = _open(path, storage_options)
     if names is None and not (names := group.view_names()):
@@ -94,7 +150,36 @@ def open_views(
 def open_labels(
     path: PathLike, name: str = "labels", *, storage_options: dict[str, Any] | None = None
 ) -> da.Array:
-    """The labels of a Zarr group, as a lazy array of shape (n_rows,)."""
+    """Open the labels of a store as a lazy array.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A local path or an fsspec URL. It may be a store that distmv wrote, a plain Zarr group, an
+        xarray or AnnData store, or an .h5ad file.
+    name : str, default="labels"
+        The array to open. In an xarray store it is a variable, and in AnnData a column of ``obs``.
+    storage_options : dict or None, default=None
+        Settings for the file system of a URL, such as credentials. They go to fsspec, and are
+        never stored.
+
+    Returns
+    -------
+    dask.array.Array of shape (n_rows,)
+        The label of each row.
+
+    See Also
+    --------
+    open_views : Open the views of the same store.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import distmv
+    >>> distmv.write_views("cells.zarr", [np.ones((3, 2))], labels=["B", "T", "T"], overwrite=True)
+    >>> distmv.open_labels("cells.zarr").compute().tolist()
+    ['B', 'T', 'T']
+    """
     group, location = _open(path, storage_options)
     if (labels := group.labels(name)) is None:
         raise ValueError(f"{location} has no labels named {name!r}.")
@@ -102,7 +187,37 @@ def open_labels(
 
 
 def describe(path: PathLike, *, storage_options: dict[str, Any] | None = None) -> Description:
-    """The names, shapes, column names and row IDs of a store, without reading its rows."""
+    """Report the views, column names and row IDs of a store, without reading its rows.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A local path or an fsspec URL. It may be a store that distmv wrote, a plain Zarr group, an
+        xarray or AnnData store, or an .h5ad file.
+    storage_options : dict or None, default=None
+        Settings for the file system of a URL, such as credentials. They go to fsspec, and are
+        never stored.
+
+    Returns
+    -------
+    Description
+        The views' ``names``, their ``shapes``, ``dtypes`` and ``columns`` by name, and the lazy
+        ``index`` and ``labels``, which are None where the store has none.
+
+    See Also
+    --------
+    open_views : Open the views.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import distmv
+    >>> views, columns = {"genes": np.ones((3, 2))}, {"genes": ["CD4", "CD8A"]}
+    >>> distmv.write_views("cells.zarr", views, columns=columns, overwrite=True)
+    >>> description = distmv.describe("cells.zarr")
+    >>> description.shapes, description.columns
+    ({'genes': (3, 2)}, {'genes': ['CD4', 'CD8A']})
+    """
     group, location = _open(path, storage_options)
     views = {name: _view(group, location, name) for name in group.view_names()}
     return Description(

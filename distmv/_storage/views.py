@@ -29,21 +29,45 @@ def write_views(
     overwrite: bool = False,
     storage_options: dict[str, Any] | None = None,
 ) -> None:
-    """Stream views into one Zarr group. If the write fails, what was there stays whole.
+    """Write views of the same rows to one Zarr group, block by block.
+
+    If the write fails or is killed, what was there stays whole. Sparse views stay sparse.
 
     Parameters
     ----------
-    path : a local path or an fsspec URL
-    views : list or dict of arrays of shape (n_rows, n_columns)
-        A list's views are named "view_0", "view_1" and so on. A None is left out.
-    labels, index : arrays of shape (n_rows,), of numbers or text
-        Class labels and row IDs. The IDs default to the index of the frames.
-    columns : list or dict of lists of str
-        Column names, by view. They default to those of the frames.
-    overwrite : bool
-        Replace a store of views that distmv wrote. Nothing else is ever deleted.
-    storage_options : dict
-        Passed to fsspec, and never stored.
+    path : str or path-like
+        A local path, or an fsspec URL such as ``"s3://bucket/study"``.
+    views : list or dict of array-like of shape (n_rows, n_columns)
+        NumPy, Dask, Zarr or xarray arrays, frames or sparse matrices, of any widths. A dict's
+        keys are the views' names, and a list's views are named "view_0", "view_1" and so on.
+        A view that is None is left out.
+    labels : array-like of shape (n_rows,) or None, default=None
+        A class label for each row, as numbers or text.
+    columns : list or dict of list of str, or None, default=None
+        The names of each view's columns, by position or by the view's name. Frames that are
+        given none keep theirs.
+    index : array-like of shape (n_rows,) or None, default=None
+        An ID for each row, as numbers or text. None takes the index of the frames, if they have
+        one that does more than count the rows.
+    overwrite : bool, default=False
+        Whether to replace a store of views that distmv wrote there. Nothing else is ever deleted.
+    storage_options : dict or None, default=None
+        Settings for the file system of a URL, such as credentials. They go to fsspec, and are
+        never stored.
+
+    See Also
+    --------
+    open_views : Open the views again.
+    import_files : Make a store from CSV, Parquet or .npy files.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import distmv
+    >>> views = {"genes": np.ones((3, 2)), "proteins": np.ones((3, 4))}
+    >>> distmv.write_views("cells.zarr", views, labels=["B", "T", "T"], overwrite=True)
+    >>> distmv.describe("cells.zarr").shapes
+    {'genes': (3, 2), 'proteins': (3, 4)}
     """
     named = _named_views(views, columns)
     entries = view_entries({name: view.columns for name, view in named.items()})
@@ -55,8 +79,8 @@ def write_views(
     for name, values in (("labels", labels), ("index", index)):
         if values is not None:
             members[name] = _vector(values, name)
-            own_index = index_of(values) if name == "labels" else None
-            paired.append(View(name, members[name], index=own_index))
+            label_index = index_of(values) if name == "labels" else None
+            paired.append(View(name, members[name], index=label_index))
     require_paired(paired)
     location = Location.of(path, storage_options)
     write_store(location, "views", {"views": entries}, members, overwrite=overwrite)
