@@ -13,7 +13,7 @@ from dask.system import CPU_COUNT
 from distmv._blocks.sources import Reader
 from distmv._data.views import as_view
 from distmv._importers.table_files import TableOptions
-from distmv._importers.tables import Table, first_value, naming
+from distmv._importers.tables import Table, errors_naming, first_value
 from distmv._storage.commit import fill_store
 from distmv._storage.location import Location, PathLike
 from distmv._storage.views import view_entries
@@ -148,7 +148,7 @@ def import_files(
             lengths = {name: record["shape"][0] for name, record in records.items()}
             if len(set(lengths.values())) > 1:
                 raise ValueError(f"The files have different numbers of rows: {lengths}.")
-            if len({frozenset(tables[n].gaps if n in tables else ()) for n in paths}) > 1:
+            if len({frozenset(tables[n].empty_rows if n in tables else ()) for n in paths}) > 1:
                 raise ValueError(
                     "The files have empty rows in different places, so their rows do not pair by "
                     "position. Pass --id, or remove those samples from every file."
@@ -186,7 +186,7 @@ def _open_tables(
         if column not in (None, *known):
             raise ValueError(f"No table has a column {column!r}. They have {known[:9]}.")
     for table in tables.values():
-        with naming(table.path):
+        with errors_naming(table.path):
             table.require_numbers()
     return tables
 
@@ -207,7 +207,7 @@ def _streams(
     wanted = {"index": options.id_column, "labels": options.label_column}
     clauses = [f"{table.name} t" for table in tables.values()]
     if options.id_column is not None and len(tables) > 1:
-        clauses = _paired(list(tables.values()), options.id_column, keep_common)
+        clauses = _pairing_clauses(list(tables.values()), options.id_column, keep_common)
 
     def stream(table: Table, member: str | None, kept: list[str], clause: str) -> _Stream:
         """Every table's labels are read, to be compared, but only the first one's are written."""
@@ -229,7 +229,7 @@ def _streams(
     return streams
 
 
-def _paired(tables: list[Table], id_column: str, keep_common: bool) -> list[str]:
+def _pairing_clauses(tables: list[Table], id_column: str, keep_common: bool) -> list[str]:
     """For each table, an SQL clause that gives its rows in the order of the first one's IDs."""
     database, keys = tables[0].database, {t: f"{t.cell(id_column)}::VARCHAR" for t in tables}
 
@@ -237,7 +237,7 @@ def _paired(tables: list[Table], id_column: str, keep_common: bool) -> list[str]
         return first_value(database, query)
 
     for table in tables:
-        with naming(table.path):
+        with errors_naming(table.path):
             database.execute(
                 f"CREATE TABLE {table.name}_ids AS SELECT {keys[table]} id FROM {table.name} t"
             )

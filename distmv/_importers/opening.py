@@ -54,7 +54,7 @@ class Description:
     labels: da.Array | None
 
 
-class _OurGroup(PlainGroup):
+class _DistmvGroup(PlainGroup):
     def __init__(self, location: Location, manifest: Manifest) -> None:
         self.location, self.manifest = location, manifest
         self.entries = {entry["name"]: entry for entry in manifest["content"]["views"]}
@@ -88,7 +88,9 @@ class _OurGroup(PlainGroup):
 def _open(path: PathLike, storage_options: dict[str, Any] | None) -> tuple[PlainGroup, Location]:
     location = Location.of(path, storage_options)
     manifest = location.whole_manifest("views")
-    return open_foreign(location) if manifest is None else _OurGroup(location, manifest), location
+    return open_foreign(location) if manifest is None else _DistmvGroup(
+        location, manifest
+    ), location
 
 
 def _view(group: PlainGroup, location: Location, name: str) -> da.Array:

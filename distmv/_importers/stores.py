@@ -120,7 +120,7 @@ class _Xarray(PlainGroup):
 
 
 @contextmanager
-def _annotated(location: Location) -> Iterator[tuple[Any, Any]]:
+def _open_anndata(location: Location) -> Iterator[tuple[Any, Any]]:
     """AnnData's readers, and the root of a Zarr store or an .h5ad file."""
     readers = require("anndata.io", "anndata")
     if location.url.endswith(".h5ad"):
@@ -145,7 +145,7 @@ class _AnnDataTable(Reader):
         self.shape, self.dtype = whole.shape, whole.dtype
 
     def read(self, rows: slice) -> Array:
-        with _annotated(self.location) as (readers, root):
+        with _open_anndata(self.location) as (readers, root):
             return np.asarray(readers.read_elem(root[self.name]))[rows]
 
 
@@ -162,7 +162,7 @@ class _AnnDataRows(Reader):
             self.entries_per_row = element["data"].shape[0] / max(self.shape[0], 1)
 
     def read(self, rows: slice) -> Rows:
-        with _annotated(self.location) as (readers, root):
+        with _open_anndata(self.location) as (readers, root):
             if self.layout == "array":
                 return np.asarray(root[self.name][rows])
             matrix = readers.sparse_dataset(root[self.name])
@@ -179,7 +179,7 @@ class _AnnData(PlainGroup):
     def __init__(self, location: Location) -> None:
         self.location = location
         self._readers: dict[str, Reader] = {}
-        with _annotated(location) as (_, root):
+        with _open_anndata(location) as (_, root):
             self._ids = _AnnDataTable(location, f"obs/{root['obs'].attrs['_index']}")
             parts = [part for part in ("layers", "obsm") if part in root]
             names = ["X"] * ("X" in root) + [f"{p}/{key}" for p in parts for key in sorted(root[p])]
@@ -208,7 +208,7 @@ class _AnnData(PlainGroup):
         return reader.to_dask()
 
     def _column(self, frame: str, name: str | None) -> Array | None:
-        with _annotated(self.location) as (readers, root):
+        with _open_anndata(self.location) as (readers, root):
             name = name or root[frame].attrs["_index"]
             return np.asarray(readers.read_elem(root[frame][name])) if name in root[frame] else None
 
@@ -219,7 +219,7 @@ class _AnnData(PlainGroup):
     def columns(self, name: str) -> list[str] | None:
         if not name.startswith("obsm/"):
             return list(map(str, np.asarray(self._column("var", None))))
-        with _annotated(self.location) as (_, root):
+        with _open_anndata(self.location) as (_, root):
             names = root[name].attrs.get("column-order")
             return None if names is None else list(map(str, names))
 

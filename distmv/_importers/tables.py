@@ -23,7 +23,7 @@ def first_value(database: Any, query: str) -> Any:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def errors_naming(path: Path) -> Iterator[None]:
     """Turns the reader's errors, which run to many lines, into one that names the file."""
     errors = require("duckdb", "tables").Error, require("pyarrow", "tables").ArrowException
     try:
@@ -43,8 +43,8 @@ class Table:
     def __init__(self, database: Any, path: Path, options: TableOptions, name: str) -> None:
         self.database, self.path, self.options, self.name = database, path, options, name
         # For each row of separators, as spreadsheets save an empty one, the data rows before it.
-        self.gaps: set[int] = set()
-        with naming(path):
+        self.empty_rows: set[int] = set()
+        with errors_naming(path):
             self.file = file = open_table(database, path, options)
             # A column goes by its title, unless an earlier one has that too.
             self.titles: dict[str, str] = {}
@@ -120,7 +120,7 @@ class Table:
         cells = [f"t.{self._sql[column]}::{kind}" for column in self.features]
         cells += [self.cell(column) for column in vectors]
         width, first = len(self.features), 0
-        with naming(self.path):
+        with errors_naming(self.path):
             query = self.database.sql(f"SELECT {', '.join(cells)} FROM {rows_from}")
             for batch in query.to_arrow_reader(max(_BATCH_BYTES // (8 * len(cells)), 1)):
                 values = np.empty((len(batch), 0), self.dtype)
@@ -129,7 +129,7 @@ class Table:
                 others = batch.columns[width:]
                 if self.file.is_csv and batch.column(0).null_count:
                     blank = np.logical_and.reduce([column.is_null() for column in batch.columns])
-                    self.gaps.update((first + np.cumsum(~blank)[blank]).tolist())
+                    self.empty_rows.update((first + np.cumsum(~blank)[blank]).tolist())
                     values, others = values[~blank], [column.filter(~blank) for column in others]
                 if not np.isfinite(values).all() or any(column.null_count for column in others):
                     missing = np.column_stack(
@@ -142,6 +142,6 @@ class Table:
                     )
                 yield values, [column.to_numpy(zero_copy_only=False) for column in others]
                 first += len(values)
-        self.gaps -= {0, first}
+        self.empty_rows -= {0, first}
         if first == 0:
             raise ValueError(f"{self.path} has no rows of data.")

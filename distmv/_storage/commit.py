@@ -15,12 +15,12 @@ from typing import Any
 import zarr
 
 from distmv._blocks.sources import Source
-from distmv._storage.location import FORMAT_VERSIONS, METADATA, Location, Manifest, sealed
+from distmv._storage.location import FORMAT_VERSIONS, METADATA, Location, Manifest, with_checksum
 from distmv._storage.writing import write_members
 
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 _STAGING = ".distmv-staging-"
-_OUR_DEBRIS = re.compile(rf"{re.escape(_STAGING)}\w+|zarr\.\w+\.partial")
+_OUR_LEFTOVERS = re.compile(rf"{re.escape(_STAGING)}\w+|zarr\.\w+\.partial")
 _OUR_FILES = re.compile(r"((counts|indices|values)/)?(zarr\.json|c(/\d+)*)|(.*/)?\.DS_Store")
 
 
@@ -60,18 +60,18 @@ def fill_store(
     manifest = _manifest(kind, complete=True, members=records, content=content)
     manifest["pending"] = {"folder": staging, "retired": retired}
     _publish(location, manifest)
-    _settle(location, manifest)
+    _finish_commit(location, manifest)
 
 
 def require_writable(location: Location, kind: str, *, overwrite: bool) -> None:
     """Raise now what a write would raise later, and leave things as they are."""
     staging = _STAGING + uuid.uuid4().hex
-    with suppress(_Trial), _claimed(location, kind, [], staging, overwrite=overwrite):
+    with suppress(_TrialEnded), _claimed(location, kind, [], staging, overwrite=overwrite):
         zarr.create_group((location / staging).store(read_only=False))
-        raise _Trial
+        raise _TrialEnded
 
 
-class _Trial(Exception):
+class _TrialEnded(Exception):
     """Ends a write that was only a trial."""
 
 
@@ -117,7 +117,7 @@ def _manifest(kind: str, *, complete: bool, members: Any, content: Any) -> Manif
 
 
 def _publish(location: Location, manifest: Manifest) -> None:
-    store, attributes = location.store(read_only=False), {"distmv": sealed(manifest)}
+    store, attributes = location.store(read_only=False), {"distmv": with_checksum(manifest)}
     if location.metadata() is None:
         zarr.create_group(store, zarr_format=3, attributes=attributes)
     else:
@@ -129,7 +129,7 @@ def _claim(location: Location, kind: str, names: list[str], *, overwrite: bool) 
     """Check that all which the write would replace is ours, and return the present manifest."""
     old = location.manifest()
     if old is None:
-        if any(not _OUR_DEBRIS.fullmatch(name) for name in location.children()):
+        if any(not _OUR_LEFTOVERS.fullmatch(name) for name in location.children()):
             raise FileExistsError(
                 f"{location} exists and was not written by distmv, so it is never overwritten. "
                 "Choose another path."
@@ -141,12 +141,12 @@ def _claim(location: Location, kind: str, names: list[str], *, overwrite: bool) 
     elif old["complete"] and not overwrite:
         raise FileExistsError(f"{location} exists. Pass overwrite=True to replace it.")
 
-    _settle(location, old)
+    _finish_commit(location, old)
     for name in location.children():
         if name in old["members"]:
             _require_untouched(location / name)
         elif name in names:
-            raise _foreign(location / name)
+            raise _not_ours_error(location / name)
     return old
 
 
@@ -154,20 +154,20 @@ def _require_untouched(member: Location) -> None:
     files, path = member.open()
     for found in files.find(path):
         if not _OUR_FILES.fullmatch(name := found[len(path) + 1 :]):
-            raise _foreign(member / name)
+            raise _not_ours_error(member / name)
     with suppress(ValueError):  # damaged metadata is still ours to replace
         metadata = member.metadata()
         if metadata is not None and "distmv_write" not in metadata.get("attributes", {}):
-            raise _foreign(member)
+            raise _not_ours_error(member)
 
 
-def _foreign(location: Location) -> FileExistsError:
+def _not_ours_error(location: Location) -> FileExistsError:
     return FileExistsError(
         f"{location} was not written by distmv, and overwriting would delete it. Move it first."
     )
 
 
-def _settle(location: Location, manifest: Manifest) -> None:
+def _finish_commit(location: Location, manifest: Manifest) -> None:
     """Move staged arrays into place and clear what earlier writes left. Safe to repeat."""
     if pending := manifest["pending"]:
         names = [*pending["retired"], *manifest["members"], pending["folder"]]
@@ -182,7 +182,7 @@ def _settle(location: Location, manifest: Manifest) -> None:
                 _move(staged, location / name)
         _publish(location, {**manifest, "pending": None})
     for name in location.children():
-        if _OUR_DEBRIS.fullmatch(name):
+        if _OUR_LEFTOVERS.fullmatch(name):
             (location / name).remove()
 
 

@@ -110,7 +110,7 @@ class Location:
                 f"{self} has format version {version}, which is newer than this distmv reads "
                 f"({newest}). Upgrade distmv."
             )
-        if version not in range(1, newest + 1) or manifest != sealed(manifest):
+        if version not in range(1, newest + 1) or manifest != with_checksum(manifest):
             raise DamagedStoreError(f"{self} is damaged: its manifest fails its checksum.")
         return dict(manifest)
 
@@ -135,5 +135,5 @@ def digest(document: dict[str, Any], *, without: str) -> str:
     return hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
 
 
-def sealed(manifest: Manifest) -> Manifest:
+def with_checksum(manifest: Manifest) -> Manifest:
     return {**manifest, "checksum": digest(manifest, without="checksum")}

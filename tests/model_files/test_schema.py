@@ -15,7 +15,7 @@ from distmv._linalg.columns import Scaling
 from distmv._model_files.schema import ESTIMATORS, RECORDS, Record
 from distmv._storage.checkpoints import STATES
 from distmv._storage.fields import ADDED_PARAMETERS, REQUIRED, UNSET, Field
-from distmv._storage.location import FORMAT_VERSIONS, Location, sealed
+from distmv._storage.location import FORMAT_VERSIONS, Location, with_checksum
 from distmv.nonparametric import KCCA
 from tests.fixtures import cases
 from tests.fixtures.archives import largest_difference, recorded, unpack
@@ -118,7 +118,7 @@ def test_a_new_kernel_needs_no_change(tmp_path, monkeypatch):
 def edit(path, change):
     document = json.loads((path / "zarr.json").read_text())
     change(document["attributes"]["distmv"]["content"]["model"])
-    document["attributes"]["distmv"] = sealed(document["attributes"]["distmv"])
+    document["attributes"]["distmv"] = with_checksum(document["attributes"]["distmv"])
     (path / "zarr.json").write_text(json.dumps(document))
 
 

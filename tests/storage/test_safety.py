@@ -13,7 +13,7 @@ import zarr
 
 import distmv
 from distmv._storage import commit
-from distmv._storage.location import Location, sealed
+from distmv._storage.location import Location, with_checksum
 from distmv.nonparametric import KCCA
 from tests.samples import assert_same_scores, curved_views
 
@@ -161,7 +161,7 @@ def test_damaged_model_is_refused(model_path, file, damage):
 )
 def test_unknown_model_is_refused(model_path, change, message):
     document = json.loads((model_path / "zarr.json").read_text())
-    document["attributes"]["distmv"] = sealed(document["attributes"]["distmv"] | change)
+    document["attributes"]["distmv"] = with_checksum(document["attributes"]["distmv"] | change)
     (model_path / "zarr.json").write_text(json.dumps(document))
     with pytest.raises(ValueError, match=message):
         distmv.load(model_path)
