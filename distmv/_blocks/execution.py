@@ -1,6 +1,7 @@
 """Runs a finished graph on threads or on a cluster, with progress and clean interruption."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,19 +11,30 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.delayed import Delayed
 from dask.optimization import cull
+from dask.system import CPU_COUNT
 from dask.task_spec import Task, TaskRef
 
 from distmv._blocks.progress import progress_bar
-from distmv._blocks.threads import single_threaded_blas
+from distmv._blocks.threads import SharedSetting, single_threaded_blas
 
 # A task has one core, so in-memory work within it is not spread out again.
 inside_task = ContextVar("inside_task", default=False)
-# Landmarks and their factors reach the workers as one graph node, which outlives any worker.
-# Their size does not grow with the rows, so Dask's advice on large graphs does not apply.
-_BROADCAST_LIMIT = {"distributed.admin.large-graph-warning-threshold": "512 MiB"}
+_LARGE_GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
 _MOST_MARKERS = 200
 
 Nodes = dict[Any, Any]
+
+
+def _allow_large_graphs() -> Callable[[], None]:
+    """Landmarks and their factors reach the workers as one graph node, which outlives any worker.
+
+    Their size does not grow with the rows, so Dask's advice on large graphs does not apply.
+    """
+    (stack := ExitStack()).enter_context(dask.config.set({_LARGE_GRAPH_WARNING: "512 MiB"}))
+    return stack.close
+
+
+_large_graphs_allowed = SharedSetting(_allow_large_graphs)
 
 
 def active_client() -> Any:
@@ -44,23 +56,52 @@ def compute(nodes: Nodes, key: Any, steps: list[Any], label: str, *, in_process:
         if client is not None:
             return _watched(client, nodes, key, steps, advance)
         counted = set(steps)
-        counter = Callback(posttask=lambda done, *_: advance(int(done in counted)))
-        with counter:
-            return _compute(nodes, key, None, in_process)
+        counter = (None, None, None, lambda done, *_: advance(int(done in counted)), None)
+        return _compute(nodes, key, None, in_process, counter)
 
 
-def _compute(nodes: Nodes, key: Any, client: Any, in_process: bool) -> Any:
+def _compute(nodes: Nodes, key: Any, client: Any, in_process: bool, *callbacks: Any) -> Any:
     if client is None:
         scheduler = None if in_process else get_scheduler()
-        with single_threaded_blas:
-            return (scheduler or dask.threaded.get)(nodes, key)
-    with dask.config.set(_BROADCAST_LIMIT):  # `compute` also works within a task
+        if scheduler in (None, dask.threaded.get):
+            return _on_threads(nodes, key, callbacks=callbacks)
+        with single_threaded_blas():
+            return scheduler(nodes, key)
+    with _large_graphs_allowed:  # `compute` also works within a task
         return Delayed(key, cull(nodes, [key])[0]).compute(optimize_graph=False)
+
+
+def _on_threads(nodes: Any, keys: Any, callbacks: Sequence[Any] = (), **options: Any) -> Any:
+    """Dask's threaded scheduler, on threads that end with the call.
+
+    Dask's own pool would stay, and be dead in a forked child, which would wait on it for ever.
+    """
+    # Left to itself, Dask takes the user's callbacks out of a global, which threads would lose.
+    callbacks = [*callbacks, *([] if inside_task.get() else Callback.active)]
+    with ExitStack() as stack:
+        stack.enter_context(single_threaded_blas())
+        if (pool := dask.config.get("pool", None)) is None:
+            n_threads = dask.config.get("num_workers", None) or CPU_COUNT
+            pool = dask.threaded.ContextAwareThreadPoolExecutor(n_threads)
+            stack.push(
+                lambda kind, *_: pool.shutdown(kind is not KeyboardInterrupt, cancel_futures=True)
+            )
+        return dask.threaded.get(nodes, keys, pool=pool, callbacks=callbacks, **options)
+
+
+def scheduler_options() -> dict[str, Any]:
+    """Keywords for any `compute` or `persist` of a Dask collection that distmv itself calls."""
+    return {"scheduler": _on_threads} if get_scheduler() in (None, dask.threaded.get) else {}
+
+
+def computed(*values: Any) -> tuple[Any, ...]:
+    """`dask.compute`, which leaves no threads behind."""
+    return tuple(dask.base.compute(*values, **scheduler_options()))
 
 
 def submit(client: Any, nodes: Nodes, keys: list[Any]) -> list[Any]:
     """A future for each key."""
-    with dask.config.set(_BROADCAST_LIMIT):
+    with _large_graphs_allowed:
         return list(client.get(cull(nodes, keys)[0], keys, sync=False))
 
 

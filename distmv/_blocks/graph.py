@@ -38,7 +38,7 @@ class _Call:
     def __call__(self, *inputs: Any) -> Any:
         token = inside_task.set(True)
         try:
-            with single_threaded_blas, reusing_scratch():
+            with single_threaded_blas(), reusing_scratch():
                 return self.function(*inputs)
         finally:
             inside_task.reset(token)

@@ -1,12 +1,14 @@
 """Refuses work that cannot fit in memory, before it starts."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import psutil
 from dask.utils import format_bytes
 
 from distmv._blocks.execution import active_client
+from distmv._blocks.sources import Source, is_lazy
 
 _ALWAYS_FITS = 128 * 2**20
 _SMALLEST_CONTAINER = 2**30
@@ -72,15 +74,30 @@ def require_memory(work: str, remedy: str, *, here: float = 0, per_task: float =
     if max(here, per_task) < _ALWAYS_FITS:
         return
     local = _local_limit(max(here, per_task))
-    for need, limit, place in (
-        (here, local, "this process"),
-        (per_task, _worker_limit() or local, "a worker"),
-    ):
-        if need > limit:
-            raise TooLargeError(
-                f"{work} needs {format_bytes(int(need))} of memory, but {place} has "
-                f"{format_bytes(int(limit))}. {remedy}"
-            )
+    _require(work, here, local, "this process", remedy)
+    _require(work, per_task, _worker_limit() or local, "a worker", remedy)
+
+
+def require_room_on_workers(plan: Plan, sources: Sequence[Source]) -> None:
+    """A worker that runs short pauses or restarts, and then meets the same task again."""
+    if any(map(is_lazy, sources)) and (limit := _worker_limit()):
+        remedy = "Give the workers more memory, or ask for a smaller model."
+        remedy += " More workers would share a part of it." * (plan.held_bytes > 0)
+        _require(
+            f"This fit, by the {plan.solver!r} solver,",
+            plan.worker_bytes,
+            limit,
+            "a worker",
+            remedy,
+        )
+
+
+def _require(work: str, need: float, limit: float, place: str, remedy: str) -> None:
+    if need > limit:
+        raise TooLargeError(
+            f"{work} needs {format_bytes(int(need))} of memory, but {place} has "
+            f"{format_bytes(int(limit))}. {remedy}"
+        )
 
 
 def _local_limit(need: float) -> float:
@@ -98,5 +115,5 @@ def _local_limit(need: float) -> float:
 def _worker_limit() -> float | None:
     if (client := active_client()) is None:
         return None
-    workers = client.scheduler_info()["workers"].values()
-    return max((worker["memory_limit"] or 0 for worker in workers), default=None)
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    return min(filter(None, (worker["memory_limit"] for worker in workers)), default=None)

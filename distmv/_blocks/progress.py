@@ -1,10 +1,12 @@
 """AscentState bars for long work, in a terminal or a notebook but never in a log."""
 
 import sys
-import warnings
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import dask.config
@@ -27,10 +29,24 @@ def stage(label: str) -> Callable[[Function], Function]:
 
 def _wanted() -> bool:
     """Dask's setting `distmv.progress` decides, if it is set."""
+    if _in_a_workers_task():  # nobody sees it, and to watch its futures would block the thread
+        return False
     setting = dask.config.get("distmv.progress", None)
     if setting is not None:
         return str(setting).lower() not in ("false", "0", "no", "off")
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def _in_a_workers_task() -> bool:
+    worker = sys.modules.get("distributed.worker")
+    return worker is not None and hasattr(worker.thread_state, "execution_state")
+
+
+def _bar_class() -> Any:
+    """tqdm's, without the monitor thread and the process lock that would outlive the bar."""
+    has_widgets = "ipykernel" in sys.modules and find_spec("ipywidgets") is not None
+    base = import_module("tqdm.auto" if has_widgets else "tqdm").tqdm
+    return type("Bar", (base,), {"monitor_interval": 0, "_lock": threading.RLock()})
 
 
 @contextmanager
@@ -39,12 +55,9 @@ def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[in
     if _showing.get() or not _wanted():
         yield None
         return
-    with warnings.catch_warnings(action="ignore"):  # without widgets it draws text, and says so
-        from tqdm.auto import tqdm
-
     token = _showing.set(True)
     try:
-        with tqdm(
+        with _bar_class()(
             desc=f"distmv: {label}",
             total=total,
             initial=done,

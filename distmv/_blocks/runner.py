@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from dask.base import persist
 
-from distmv._blocks.execution import inside_task
+from distmv._blocks.execution import inside_task, scheduler_options
 from distmv._blocks.graph import Graph, Immediate
 from distmv._blocks.patterns import map_blocks, read_blocks, reduce_blocks, share
 from distmv._blocks.sources import (
@@ -149,4 +149,15 @@ def _with_warnings(function: Callable[[Any], Any], item: Any) -> tuple[Any, list
 
 def persisted(*arrays: Any) -> list[Any]:
     """Compute lazy arrays once, and keep their blocks where they ran."""
-    return list(persist(*arrays)) if any(map(is_lazy, arrays)) else list(arrays)
+    return (
+        list(persist(*arrays, **scheduler_options())) if any(map(is_lazy, arrays)) else list(arrays)
+    )
+
+
+def in_memory(source: Source) -> Rows:
+    """All the rows of a source that is known to be small, such as a vector of labels."""
+    if not is_lazy(source):
+        return source
+    return stack_tables(
+        map_blocks(list, read_blocks(Graph(), [source], plan_blocks([source], 0))).compute()
+    )[0]

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import BSpline
 
-from distmv._blocks.runner import map_rows, reduce_rows
-from distmv._blocks.sources import Source, as_array, as_dask, is_sparse
+from distmv._blocks.runner import in_memory, map_rows, reduce_rows
+from distmv._blocks.sources import Source, as_dask, is_sparse
 from distmv._data.labels import encode, find_classes
 from distmv._data.pairing import require_paired
 from distmv._data.views import View, as_source, index_of, is_frame, require_finite
@@ -41,7 +41,7 @@ def confound_design(confounds: Any, view: View) -> Design:
         columns = [as_source(confounds[name]) for name in confounds.columns]
     else:
         columns = [as_source(confounds)]
-    tables = [np.asarray(as_array(column)) for column in columns]
+    tables = [in_memory(column) for column in columns]
     columns = [
         _as_numbers(column) for table in tables for column in table.reshape(len(table), -1).T
     ]

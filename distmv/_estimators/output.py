@@ -5,6 +5,7 @@ from typing import Any, Self
 import dask.array as da
 from sklearn import get_config
 
+from distmv._blocks.execution import computed
 from distmv._blocks.frames import as_lazy_frame
 from distmv._blocks.sources import as_array, is_lazy
 from distmv._data.views import View
@@ -41,5 +42,5 @@ class FrameOutput:
         index = view.index if view.lazy_index is None else view.lazy_index
         if isinstance(values, da.Array):
             return as_lazy_frame(values, view.index, view.lazy_index, columns)
-        index = as_array(index).compute() if is_lazy(view.index) else index
+        index = computed(as_array(index))[0] if is_lazy(view.index) else index
         return require("pandas", "frames").DataFrame(values, index, columns, copy=False)

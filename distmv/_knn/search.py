@@ -19,6 +19,7 @@ from distmv._knn.heaps import Nearest
 from distmv._knn.index import SearchIndex, search_pairs
 from distmv._knn.points import Points
 from distmv._utils.arrays import Array, Rows, dense, spans
+from distmv._utils.limits import MOST_NEIGHBORS, within_limit
 
 # A tree wins while the rows are many for the dimension.
 _WIDEST_TREE = 8
@@ -111,6 +112,7 @@ def scaled_rows(block: Rows, factor: Array | None, *, sparse: bool) -> Rows:
 
 
 def require_enough_rows(count: int, available: int) -> None:
+    within_limit("n_neighbors", count, MOST_NEIGHBORS)
     if count > available:
         raise ValueError(
             f"n_neighbors={count}, but there are only {available} rows to choose from."

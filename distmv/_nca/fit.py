@@ -163,7 +163,7 @@ class NCAFit:
         keep = save or (lambda ascent: None)
         with (
             progress_bar("NCA", settings.max_iter, ascent.n_iter) as advance,
-            single_threaded_blas,  # BLAS threads that spin between steps would slow the tasks
+            single_threaded_blas(),  # BLAS threads that spin between steps would slow the tasks
         ):
 
             def after_step(ascent: AscentState) -> None:

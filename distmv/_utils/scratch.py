@@ -5,31 +5,31 @@ A new array for each tile would fault its pages in afresh, which takes a fifth o
 """
 
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from distmv._utils.arrays import Array
 
-_buffers: ContextVar[dict[str, Array] | None] = ContextVar("buffers", default=None)
+_thread = threading.local()
 
 
 @contextmanager
 def reusing_scratch() -> Iterator[None]:
     """Within it, this thread's `scratch` arrays share their memory by purpose."""
-    token = _buffers.set({})
+    outer, _thread.buffers = getattr(_thread, "buffers", None), {}
     try:
         yield
     finally:
-        _buffers.reset(token)
+        _thread.buffers = outer
 
 
 def scratch(purpose: str, shape: tuple[int, ...], dtype: Any) -> Array:
     """An uninitialised array, which is valid until the next call with the same purpose."""
-    if (buffers := _buffers.get()) is None:
+    if (buffers := getattr(_thread, "buffers", None)) is None:
         return np.empty(shape, dtype)
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if purpose not in buffers or buffers[purpose].size < size:

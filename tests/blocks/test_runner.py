@@ -73,12 +73,12 @@ def test_overlapping_thread_limits_end_with_the_last():
     before, entered, release = counts(), threading.Event(), threading.Event()
 
     def hold():
-        with single_threaded_blas:
+        with single_threaded_blas():
             entered.set()
             release.wait()
 
     thread = threading.Thread(target=hold)
-    with single_threaded_blas:
+    with single_threaded_blas():
         thread.start()
         entered.wait()
     during = counts()
@@ -86,7 +86,7 @@ def test_overlapping_thread_limits_end_with_the_last():
     thread.join()
     assert set(during) == {1}
     assert counts() == before
-    with single_threaded_blas:  # though another thread set the last limit
+    with single_threaded_blas():  # though another thread set the last limit
         assert set(counts()) == {1}
 
 
