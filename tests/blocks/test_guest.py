@@ -96,7 +96,7 @@ def test_fits_in_several_threads_leave_the_settings_as_they_were(cluster):
         return copy.deepcopy(dask.config.get("distributed")), limits
 
     before = settings()
-    with ThreadPoolExecutor(4) as pool:
+    with dask.config.set(scheduler=cluster), ThreadPoolExecutor(4) as pool:
         found = list(pool.map(fitted_correlation, range(8)))
     assert settings() == before
     np.testing.assert_allclose(found, found[0])
