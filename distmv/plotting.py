@@ -313,14 +313,15 @@ def plot_search(
 
     ax = _axes(ax)
     image = ax.imshow(table, origin="lower", aspect="auto")
-    ax.figure.colorbar(image, ax=ax, label=f"Mean held-out {metric}")
+    ax.figure.colorbar(image, ax=ax).set_label(f"Mean held-out {metric}", parse_math=False)
     turn = 90 if sum(len(name) + 2 for name in column_names) > 36 else 0
     for axis, names, rotation in ((ax.xaxis, column_names, turn), (ax.yaxis, row_names, 0)):
         step = math.ceil(len(names) / 16)
         axis.set_ticks(
             range(0, len(names), step), names[::step], rotation=rotation, parse_math=False
         )
-    ax.set(xlabel=x, ylabel=y)
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
     for (row, column), score in np.ndenumerate(table if max(table.shape) <= 10 else []):
         if np.isfinite(score):
             colour = "black" if image.norm(score) > 0.6 else "white"

@@ -1,6 +1,7 @@
 """Runs a finished graph on threads or on a cluster, with progress and clean interruption."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import Any
@@ -126,3 +127,19 @@ def _watched(
 
 def _nothing(value: Any) -> None:
     return None
+
+
+def is_infrastructure_fault(error: BaseException) -> bool:
+    """Whether the cluster or the storage failed, which says nothing of the work that was asked."""
+    while True:
+        from_dask = any(k.__module__.startswith("distributed.") for k in type(error).__mro__)
+        if from_dask or isinstance(error, OSError | CancelledError):
+            return True
+        if isinstance(error, MemoryError) and not isinstance(error, ValueError):  # not a refusal
+            return True
+        if (cause := error.__cause__) is None:
+            break
+        error = cause
+    # A closed client, and workers that have all gone, raise only plain errors.
+    client = active_client()
+    return client is not None and (client.status != "running" or not client.nthreads())

@@ -1,5 +1,6 @@
 """Patterns over pairs of blocks. Their arguments follow the rules of `patterns.py`."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from operator import getitem
 from typing import Any
@@ -19,6 +20,7 @@ from distmv._blocks.patterns import (
 from distmv._blocks.runner import graph_for, rows_within
 from distmv._blocks.sources import Source, heights, plan_blocks
 from distmv._utils.arrays import Array, stack_tables
+from distmv._utils.limits import MOST_BLOCKS, within_limit
 
 
 def read_pairs(
@@ -41,6 +43,9 @@ def reduce_against(
     *arguments: Any,
 ) -> Blocks:
     """For each block of queries, `function(reference, query, *arguments)` merged over the rest."""
+    within_limit(
+        "The number of pairs of blocks", len(references.nodes) * len(queries.nodes), MOST_BLOCKS
+    )
     nodes = [
         reduce_blocks(function, merge, references, Pending(queries.graph, query), *arguments).node
         for query in queries.nodes
@@ -53,6 +58,7 @@ def round_robin(meet: Callable[..., Sequence[Any]], blocks: Blocks, states: Bloc
 
     `meet(first, second, first_state, second_state)` returns the two new states.
     """
+    within_limit("The number of pairs of blocks", math.comb(len(blocks.nodes), 2), MOST_BLOCKS)
     graph, latest = blocks.graph, list(states.nodes)
     for i, j in _rounds(len(latest)):
         both = graph.task(meet, blocks.nodes[i], blocks.nodes[j], latest[i], latest[j])
@@ -101,6 +107,7 @@ def map_tiles(
     On the diagonal of a block against itself, `across block` is None. With `mirrored`, the tiles
     below the diagonal are the transposes of those above it.
     """
+    within_limit("The number of tiles", len(down.nodes) * len(across.nodes), MOST_BLOCKS)
     graph, constants = down.graph, list(map(node_of, arguments))
     grid = {
         (i, j): graph.task(function, x, None if across is down and i == j else y, *constants)

@@ -13,6 +13,7 @@ from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
 from distmv._utils.arrays import Rows, spans
+from distmv._utils.limits import MOST_BLOCKS, within_limit
 
 BLOCK_BYTES = 32 * 2**20
 # Work is counted in float32 operations, of which a core does about 10¹¹ a second.
@@ -41,6 +42,7 @@ class Reader(ABC):
         """A Dask array of these rows, from which `plain_source` recovers the reader."""
         if block_rows is None:
             block_rows = in_chunks(int(BLOCK_BYTES // row_bytes(self)), self.chunk_rows)
+        within_limit("The number of chunks", self.shape[0] // block_rows, MOST_BLOCKS)
         blocks = list(spans(self.shape[0], block_rows)) or [slice(0, 0)]
         name = fresh_name("read")
         keys = [(name, number, *[0] * (len(self.shape) - 1)) for number in range(len(blocks))]
@@ -157,6 +159,7 @@ def plan_blocks(
     # Blocks that split a chunk each read all of it, which matters only where reading dominates.
     if step >= 4 * chunk or row_work < 10 * WORK_PER_BYTE * size:
         step = in_chunks(step, chunk)
+    within_limit("The number of blocks", n_rows // step, MOST_BLOCKS)
     return list(spans(n_rows, step)) or [slice(0, 0)]
 
 

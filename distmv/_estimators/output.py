@@ -19,7 +19,20 @@ class FrameOutput:
     _output: str | None = None
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """With "pandas", results are frames with the input's index: Dask frames if it is lazy."""
+        """Choose whether results are arrays or frames.
+
+        Parameters
+        ----------
+        transform : {"default", "pandas"} or None, default=None
+            "default" gives arrays, and "pandas" gives frames with the input's index. For lazy
+            input, a multi-view model gives Dask frames, and NCA computes a pandas frame. None
+            leaves the setting as it is.
+
+        Returns
+        -------
+        self
+            The estimator.
+        """
         if inherited := getattr(super(), "set_output", None):
             inherited(transform=transform)
         elif transform is not None:

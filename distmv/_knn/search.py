@@ -1,7 +1,7 @@
 """Exact nearest neighbours as tasks over pairs of blocks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import add
 
@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from distmv._blocks import sources
 from distmv._blocks.graph import Graph
+from distmv._blocks.memory import require_memory
 from distmv._blocks.pairs import reduce_against, round_robin
 from distmv._blocks.patterns import Blocks, map_blocks, read_blocks, share
 from distmv._blocks.progress import stage
@@ -112,7 +113,6 @@ def scaled_rows(block: Rows, factor: Array | None, *, sparse: bool) -> Rows:
 
 
 def require_enough_rows(count: int, available: int) -> None:
-    within_limit("n_neighbors", count, MOST_NEIGHBORS)
     if count > available:
         raise ValueError(
             f"n_neighbors={count}, but there are only {available} rows to choose from."
@@ -163,3 +163,11 @@ def _meet(left: Points, right: Points, ours: Nearest, theirs: Nearest) -> list[N
     found = [ours.copy(), theirs.copy()]
     search_pairs(left, right, *found)
     return found
+
+
+def require_room_for_neighbors(n_queries: int, count: int, queries: Sequence[Source]) -> None:
+    """The neighbours of rows in memory are all held at once, as they are found and then sorted."""
+    within_limit("n_neighbors", count, MOST_NEIGHBORS)
+    if not any(map(sources.is_lazy, queries)):
+        work = f"Finding {count:,} neighbours for each of {n_queries:,} rows"
+        require_memory(work, "Lower n_neighbors.", here=32.0 * n_queries * count)

@@ -14,7 +14,12 @@ from distmv._data.summary import distinct_rows
 from distmv._data.views import View
 from distmv._knn.heaps import Nearest
 from distmv._knn.neighborhoods import ordered_part
-from distmv._knn.search import nearest_blocks, point_set, require_enough_rows
+from distmv._knn.search import (
+    nearest_blocks,
+    point_set,
+    require_enough_rows,
+    require_room_for_neighbors,
+)
 from distmv._linalg.sparse import listed_matrix
 from distmv._utils.arrays import Array, spans, stack_rows
 
@@ -64,6 +69,7 @@ def _kernel(lengths: Array) -> Array:
 
 def geodesic_matrix(training: View, n_neighbors: int, queries: View | None) -> da.Array:
     """Isomap's kernel between the queries, or else the training rows, and the training rows."""
+    require_room_for_neighbors(training.n_rows, n_neighbors, [training.source])
     view, places = distinct_rows(training)
     require_enough_rows(n_neighbors, view.n_rows - 1)
     graph = Graph()

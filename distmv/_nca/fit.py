@@ -19,6 +19,7 @@ from distmv._blocks.sources import BLOCK_BYTES, scaled_row_bytes
 from distmv._blocks.threads import single_threaded_blas
 from distmv._data.summary import sample_row_numbers, summarise_views
 from distmv._data.views import View
+from distmv._knn.search import require_room_for_neighbors
 from distmv._nca.ascent import AscentSettings, AscentState, ascend
 from distmv._nca.objective import Objective, evaluation_work
 from distmv._nca.rows import MOST_KEPT_BYTES, LabelledRows, Preparation, choose_preparation
@@ -79,6 +80,7 @@ def plan_nca(view: View, n_components: int, solver: str, n_neighbors: int | None
     remedy = "Lower n_components" + (', or use solver="truncated".' if solver == "exact" else ".")
     work = f"NCA from {view.width:,} columns to {n_components:,} on {n_rows:,} rows"
     require_memory(work, remedy, here=client, per_task=task)
+    require_room_for_neighbors(ascent_rows, count or 0, [view.source])
     slight = max(exact_work, _projection_work(view, n_rows, n_components)) <= _MOST_FLOAT64_WORK
     dtype = np.float64 if slight else np.float32
     kept = ascent_rows * size if ascent_rows * size <= MOST_KEPT_BYTES and not swept else 0

@@ -34,4 +34,4 @@ def scratch(purpose: str, shape: tuple[int, ...], dtype: Any) -> Array:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if purpose not in buffers or buffers[purpose].size < size:
         buffers[purpose] = np.empty(size, np.uint8)
-    return buffers[purpose][:size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, buffers[purpose])

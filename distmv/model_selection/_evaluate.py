@@ -9,7 +9,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from sklearn import config_context, get_config
+
 from distmv._blocks import sources
+from distmv._blocks.execution import is_infrastructure_fault
 from distmv._blocks.graph import Graph
 from distmv._blocks.memory import Plan
 from distmv._blocks.patterns import compute_together, gather_blocks, read_whole, share
@@ -49,6 +52,8 @@ class Job:
     scorers: Scorers | None  # None for the estimator's own score
     with_train: bool
     raises: bool
+    # scikit-learn keeps its settings for each thread, so tasks would not have the caller's.
+    sklearn_config: dict[str, Any] = field(default_factory=get_config)
 
     @property
     def support(self) -> SearchSupport:
@@ -114,12 +119,11 @@ def _is_small(study: Study, plan: Plan | None) -> bool:
 
 def _attempt(family: Job, fold: int, number: int, work: Callable[[Any, Outcome], None]) -> Outcome:
     outcome, start = Outcome(number, fold), time.perf_counter()
-    with collected_warnings() as outcome.warnings:
+    with collected_warnings() as outcome.warnings, config_context(**family.sklearn_config):
         try:
             work(family.models[number], outcome)
         except Exception as error:
-            # Storage that fails is no fault of a candidate's.
-            if family.raises or isinstance(error, OSError):
+            if family.raises or is_infrastructure_fault(error):
                 raise
             outcome.error = f"{type(error).__name__}: {error}"
     outcome.fit_time = time.perf_counter() - start - outcome.score_time

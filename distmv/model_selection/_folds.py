@@ -15,12 +15,14 @@ from sklearn.model_selection import (
     check_cv,
 )
 
-from distmv._blocks.runner import map_rows
+from distmv._blocks.memory import require_memory
+from distmv._blocks.runner import in_memory, map_rows
 from distmv._blocks.sources import Source, as_array
 from distmv._data.study import Study
 from distmv._data.views import View, is_instance
 from distmv._estimators.searching import SearchSupport
 from distmv._utils.arrays import Array, Rows, dense
+from distmv._utils.limits import MOST_FOLDS, within_limit
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,8 @@ def _columns(numbers: Array, blocks: list[Rows], rows: slice) -> Array:
     return dense(blocks[0][:, numbers])
 
 
-def _in_memory(vector: View) -> Array:
-    return np.asarray(as_array(vector.source))
-
-
 def _group_names(groups: View) -> Array:
-    names = _in_memory(groups)
+    names: Array = in_memory(groups.source)
     pandas = sys.modules.get("pandas")  # only its users have its kinds of missing value
     if (missing := np.flatnonzero(pandas.isna(names) if pandas else names != names)).size:
         raise ValueError(f"groups has a missing value at row {missing[0]}.")
@@ -103,12 +101,17 @@ def make_folds(
     cv: Any, support: SearchSupport, study: Study, groups: Array | None, seed: int
 ) -> list[Fold]:
     """An integer `cv` shuffles, since rows are often sorted. It keeps groups whole."""
-    labels = _in_memory(study.labels) if "y" in study.annotations else None
+    labels = in_memory(study.labels.source) if "y" in study.annotations else None
     if cv is None or isinstance(cv, Integral):
         kinds = (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
         kind = kinds[support.learns_classes]
         cv = kind(5 if cv is None else cv, shuffle=True, random_state=seed)
-    splits = check_cv(cv).split(np.empty((study.n_rows, 0)), labels, groups)
+    splitter, arguments = check_cv(cv), (np.empty((study.n_rows, 0)), labels, groups)
+    if hasattr(splitter, "get_n_splits"):
+        n_folds = within_limit("The number of folds", splitter.get_n_splits(*arguments), MOST_FOLDS)
+        work = f"Keeping {n_folds:,} folds of {study.n_rows:,} rows"
+        require_memory(work, "Use fewer folds.", here=4.0 * n_folds * study.n_rows)
+    splits = splitter.split(*arguments)
     folds = [Fold(*[_row_numbers(part, study.n_rows) for part in split]) for split in splits]
     if not folds:
         raise ValueError("cv gave no folds. Was it an iterator that had already been used?")

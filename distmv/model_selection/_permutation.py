@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import dask
 import numpy as np
 
+from distmv._blocks.execution import computed
 from distmv._data.confounds import confound_design, without_confounds
 from distmv._estimators.searching import search_support
 from distmv._utils.arrays import Array
+from distmv._utils.limits import MOST_PERMUTATIONS, within_limit
 from distmv._utils.parameters import integer, seed_of
 from distmv.model_selection._folds import Fold, SearchData
 from distmv.model_selection._significance import component_pvalues
@@ -117,6 +118,7 @@ def permutation_test(
     if not (support := search_support(estimator)).takes_views:
         raise TypeError(f"estimator must be a multi-view model, not {type(estimator).__name__}.")
     count, seed = integer("n_permutations", n_permutations), seed_of(random_state)
+    within_limit("n_permutations", count, MOST_PERMUTATIONS)
     data, groups = SearchData.of(support, views, None, groups)
     units = None if groups is None else np.unique(groups, return_inverse=True)[1]
     fold = _halves(data.study.n_rows, units, seed)
@@ -133,7 +135,7 @@ def permutation_test(
         )
     train, test = (data.cut(rows, fold.train, support) for rows in (fold.train, fold.test))
     model = support.for_fold(fold.train).fit(*train.arguments())
-    scores = dask.base.compute(*model.transform(*test.arguments()))
+    scores = computed(*model.transform(*test.arguments()))
     held_units = None if units is None else units[fold.test]
     return PermutationResult(*component_pvalues(scores, design, held_units, count, seed))
 

@@ -16,6 +16,7 @@ from distmv._estimators.docstrings import fill_docstring
 from distmv._estimators.searching import search_support
 from distmv._storage.location import PathLike
 from distmv._utils.arrays import Array
+from distmv._utils.limits import MOST_CANDIDATES, within_limit
 from distmv._utils.parameters import integer, seed_of
 from distmv.model_selection._docstrings import SEARCH_SECTIONS
 from distmv.model_selection._evaluate import Scorers
@@ -269,7 +270,9 @@ class GridSearchCV(_Search):
         self.verbose, self.random_state = verbose, random_state
 
     def _candidates(self, seed: int) -> Iterable[dict[str, Any]]:
-        return list(ParameterGrid(self.param_grid))
+        grid = ParameterGrid(self.param_grid)
+        within_limit("The number of candidates", grid.__len__(), MOST_CANDIDATES)  # len() overflows
+        return list(grid)
 
 
 @fill_docstring(**SEARCH_SECTIONS)
@@ -340,7 +343,7 @@ class RandomizedSearchCV(_Search):
         self.verbose, self.random_state = verbose, random_state
 
     def _candidates(self, seed: int) -> Iterable[dict[str, Any]]:
-        count = integer("n_iter", self.n_iter)
+        count = within_limit("n_iter", integer("n_iter", self.n_iter), MOST_CANDIDATES)
         return list(ParameterSampler(self.param_distributions, count, random_state=seed))
 
 

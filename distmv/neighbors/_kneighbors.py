@@ -9,7 +9,13 @@ from distmv._blocks.runner import graph_for
 from distmv._blocks.sources import is_lazy
 from distmv._data.views import as_view, require_columns
 from distmv._knn.heaps import Nearest
-from distmv._knn.search import nearest_blocks, point_set, require_enough_rows, work_among
+from distmv._knn.search import (
+    nearest_blocks,
+    point_set,
+    require_enough_rows,
+    require_room_for_neighbors,
+    work_among,
+)
 from distmv._utils.arrays import Array
 from distmv._utils.parameters import integer
 
@@ -49,6 +55,7 @@ def kneighbors(X: Any, n_neighbors: int, *, queries: Any = None) -> tuple[Any, A
     asking = view if queries is None else as_view(queries, "queries")
     require_columns(asking, view.width, view.columns, "X")
     require_enough_rows(count, view.n_rows - (queries is None))
+    require_room_for_neighbors(asking.n_rows, count, [asking.source])
     work = asking.n_rows * work_among(view.source, count)
     graph = graph_for([view.source, asking.source], work)
     others = None if queries is None else point_set(graph, asking, among=view.source)

@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from distmv._blocks.memory import Plan
+from distmv._blocks.execution import computed
+from distmv._blocks.memory import Plan, require_room_on_workers
 from distmv._blocks.sources import is_lazy
 from distmv._data.labels import find_classes
 from distmv._data.study import Study
@@ -207,6 +208,7 @@ class NeighborhoodComponentsAnalysis(
         (view,), labels = study.views, study.labels
         init, n_components = self._start(view)
         plan = self._plan(view, n_components)
+        require_room_on_workers(plan, study.sources)
         settings, classes = self._settings(plan), _classes(labels)
         fit = NCAFit(view, labels, classes, n_components, plan, settings)
 
@@ -332,7 +334,7 @@ class NeighborhoodComponentsAnalysis(
         view = self._new_view(X)
         embedded = self._projection(Scaling.identity(view.width)).apply(view)
         if is_lazy(embedded) and self._gives_frames:  # scikit-learn's frames are never lazy
-            return self._as_output(embedded.compute(), [view], None)
+            return self._as_output(computed(embedded)[0], [view], None)
         return embedded
 
     @property

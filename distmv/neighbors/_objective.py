@@ -9,6 +9,7 @@ from distmv._blocks.runner import graph_for
 from distmv._data.labels import find_classes
 from distmv._data.study import Study
 from distmv._data.summary import summarise_views
+from distmv._knn.search import require_room_for_neighbors
 from distmv._linalg.columns import Scaling
 from distmv._nca.objective import Objective, evaluation_work
 from distmv._nca.rows import LabelledRows, Preparation
@@ -67,6 +68,7 @@ def nca_objective(
         raise ValueError(f"X has {view.n_rows} rows, but neighbours need at least two.")
     if n_neighbors is not None:
         n_neighbors = min(integer("n_neighbors", n_neighbors), view.n_rows - 1)
+        require_room_for_neighbors(view.n_rows, n_neighbors, [view.source])
     mean = summarise_views([view], np.empty(0, np.int64))[0].stats.mean
     centring = Scaling(mean, np.ones(view.width))
     preparation = Preparation(centring, find_classes(labels)[0], np.float64, without_copies=False)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from distmv._blocks.memory import Plan
+from distmv._blocks.memory import Plan, require_room_on_workers
 from distmv._cca.criteria.eigen import pairwise_cca
 from distmv._cca.problem import Criterion, Problem, Solution
 from distmv._data.study import Study
@@ -88,6 +88,7 @@ class MultiViewEstimator(FrameOutput, BaseEstimator, ABC):  # type: ignore[misc]
         self._require_trainable(study)
         views = study.views
         plan, solve = self._plan(views), self._solver(len(views))
+        require_room_on_workers(plan, study.sources)
         problem = problem or self._problem(views, plan)
         solution = solve(problem)
         self.projections_ = problem.projections(solution)

@@ -14,6 +14,7 @@ from distmv._manifold.fit import (
     plan_manifold,
 )
 from distmv._manifold.spectra import METHODS, GraphRule
+from distmv._utils.limits import MOST_LOCAL_FIT_NEIGHBORS, MOST_NEIGHBORS, within_limit
 from distmv._utils.parameters import (
     choice,
     flag,
@@ -197,6 +198,8 @@ class ManifoldCCA(MultiViewEstimator):
 
 
 def _rule(view: View, method: str, n_neighbors: int, lle_reg: float, dimension: int) -> GraphRule:
+    limit = MOST_NEIGHBORS if method == "laplacian" else MOST_LOCAL_FIT_NEIGHBORS
+    within_limit(f"n_neighbors for method={method!r}", n_neighbors, limit)
     least = {"hessian": dimension * (dimension + 3) // 2 + 1, "ltsa": dimension + 2}.get(method)
     if least is not None and dimension > view.width:
         raise ValueError(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from dask.tokenize import tokenize
 
-from distmv._blocks.memory import Plan
+from distmv._blocks.memory import Plan, require_room_on_workers
 from distmv._cca.fit import FitSettings
 from distmv._cca.problem import Problem
 from distmv._cca.solvers.fold_moments import FoldMoments
@@ -46,7 +46,8 @@ class MultiViewSupport(SearchSupport):
         def fit(model: Any) -> None:
             nonlocal problem
             if problem is None:
-                problem = model._problem(train.views, model.plan(train.views))
+                require_room_on_workers(plan := model.plan(train.views), train.sources)
+                problem = model._problem(train.views, plan)
                 problem.tolerance = _SCORING_TOLERANCE
             model._fit(train, problem)
 

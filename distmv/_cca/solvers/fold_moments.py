@@ -5,6 +5,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from distmv._blocks.memory import require_room_on_workers
 from distmv._blocks.patterns import compute_together, map_blocks, read_blocks, reduce_blocks, share
 from distmv._blocks.progress import stage
 from distmv._blocks.runner import graph_for
@@ -23,7 +24,7 @@ class FoldMoments:
     """Landmarks come from all the rows, but each view's on its own: they know no pairing."""
 
     def __init__(self, views: Sequence[View], settings: FitSettings, tests: list[Array]) -> None:
-        plan = settings.plan(views)
+        require_room_on_workers(plan := settings.plan(views), [view.source for view in views])
         self._spaces = feature_spaces(views, sample_kernels(views, settings, plan), plan)
         self._names = [view.name for view in views]
         maps, sources = [space.features for space in self._spaces], [view.source for view in views]
