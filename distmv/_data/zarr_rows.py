@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import LocalStore
+from zarr.storage import LocalStore, MemoryStore, ZipStore
 
 from distmv._blocks.sources import Reader
 from distmv._utils.arrays import Array
@@ -18,6 +18,7 @@ class ZarrRows(Reader):
             store = LocalStore(array.store.root.resolve(), read_only=True)
             array = zarr.open_array(store, path=array.path, mode="r")
         self.array, self.format = array, array.metadata.zarr_format
+        self.is_remote = not isinstance(array.store, LocalStore | MemoryStore | ZipStore)
         self.shape, self.chunk_rows = array.shape, array.chunks[0]
         self.dtype = np.dtype(object if array.dtype.kind == "T" else array.dtype)
 

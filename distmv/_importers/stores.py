@@ -84,6 +84,7 @@ class _XarrayRows(Reader):
     def __init__(self, location: Location, variable: Any) -> None:
         self.location, self.name, self.shape = location, variable.name, variable.shape
         self.dtype = np.dtype(object if variable.dtype.kind == "T" else variable.dtype)
+        self.is_remote = not location.is_local
         self.chunk_rows = variable.encoding["chunks"][0]
 
     def read(self, rows: slice) -> Array:
@@ -141,6 +142,7 @@ class _AnnDataTable(Reader):
 
     def __init__(self, location: Location, name: str) -> None:
         self.location, self.name = location, name
+        self.is_remote = not location.is_local
         whole = self.read(slice(None))
         self.shape, self.dtype = whole.shape, whole.dtype
 
@@ -152,6 +154,7 @@ class _AnnDataTable(Reader):
 class _AnnDataRows(Reader):
     def __init__(self, location: Location, name: str, element: Any) -> None:
         self.location, self.name = location, name
+        self.is_remote = not location.is_local
         self.layout = element.attrs["encoding-type"]
         if self.layout == "array":
             self.shape, self.dtype = element.shape, element.dtype

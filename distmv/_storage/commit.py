@@ -97,14 +97,6 @@ def _claimed(
         raise
 
 
-def member_location(location: Location, manifest: Manifest, name: str) -> Location:
-    if pending := manifest["pending"]:
-        staged = location / str(pending["folder"]) / name
-        if staged.metadata() is not None:
-            return staged
-    return location / name
-
-
 def _manifest(kind: str, *, complete: bool, members: Any, content: Any) -> Manifest:
     return {
         "format_version": FORMAT_VERSIONS[kind],

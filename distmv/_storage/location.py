@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -84,6 +85,25 @@ class Location:
         elif not self.is_local:
             for name in files.find(path):
                 files.rm_file(name)
+
+    def read_each(self, names: list[str], buffer: Any = None) -> Iterator[Any]:
+        """The bytes of each file here, or None. Local ones are read into `buffer` in turn."""
+        if self.is_local:
+            for name in names:
+                try:
+                    with Path(self.url, name).open("rb") as file:
+                        data = file.read() if buffer is None else buffer[: file.readinto(buffer)]
+                except (FileNotFoundError, NotADirectoryError):
+                    data = None
+                yield data
+            return
+        files, path = self.open()
+        paths = [f"{path}/{name}" for name in names]
+        # Asked for a range, s3fs does not first ask for the size.
+        for data in files.cat_ranges(paths, [0] * len(paths), [None] * len(paths)):
+            if isinstance(data, Exception) and not isinstance(data, FileNotFoundError):
+                raise data
+            yield None if isinstance(data, Exception) else data
 
     def metadata(self) -> dict[str, Any] | None:
         """The Zarr v3 metadata here, as plain JSON."""
