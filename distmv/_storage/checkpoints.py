@@ -1,9 +1,9 @@
 """The state of an unfinished job, tied to the data and the settings that it belongs to."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from operator import add
+from operator import add, itemgetter
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -13,10 +13,12 @@ from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import Source
 from distmv._storage.commit import write_store
 from distmv._storage.fields import ADDED_PARAMETERS, Field, Fields, from_stored, to_stored
+from distmv._storage.identity import Identity, closure_values
 from distmv._storage.location import Location, PathLike
 from distmv._storage.trees import Decoder, Encoder
 from distmv._utils.arrays import Array, Rows
 from distmv._utils.fingerprints import fingerprints
+from distmv._utils.notices import warn
 
 # The keys are the file format, and never change. A new field needs a default.
 STATES: dict[str, Fields] = {
@@ -38,51 +40,69 @@ STATES: dict[str, Fields] = {
         "error": Field("error"),
         "warnings": Field("warnings"),
     },
+    "passes": {
+        "inputs": Field("inputs"),
+        "n_blocks": Field("n_blocks"),
+        "result": Field("result"),
+    },
 }
 
 
 class Checkpoint:
-    """Keeps a state: the attributes of one of the `STATES` as a dict, or a list of such dicts."""
+    """Keeps a state: the attributes of `STATES[kind]` as a dict, or a list of such dicts.
 
-    def __init__(self, path: PathLike, sources: Sequence[Source], settings: Any) -> None:
-        self._location = Location.of(path, None)
-        self._identity = {
+    Other data or parameters are refused. If only the code or objects behind the parameters differ,
+    or cannot be identified, the job starts afresh: they may differ in no more than a cache.
+    """
+
+    def __init__(self, path: PathLike, kind: str, sources: Sequence[Source], settings: Any) -> None:
+        self._location, self._kind = Location.of(path, None), kind
+        self._digests = {
             "data": reduce_rows(_block_digest, add, sources).tolist(),
             "parameters": hashlib.sha256(repr(_described(settings)).encode()).hexdigest(),
         }
+        self._code = Identity(_as_unfitted(settings))
 
     def load(self) -> Any:
         """The saved state, or None. A path that could not take one is refused now, not later."""
+        if self._code.digest is None:
+            warn(
+                f"The checkpoint at {self._location} cannot be resumed: the parameters depend on "
+                f"{self._code.obstacle}, which cannot be compared between runs."
+            )
         manifest = self._location.manifest()
         if manifest is None or not manifest["complete"]:
             self.save(None)
             return None
         content = (self._location.whole_manifest("checkpoint") or {})["content"]
-        for name, value in self._identity.items():
+        for name, value in self._digests.items():
             if content[name] != value:
                 raise ValueError(
                     f"The checkpoint at {self._location} is from other {name}. Remove it, or "
                     "choose another path."
                 )
-        return self._with_attribute_names(Decoder(self._location, manifest)(content["state"]))
+        if self._code.digest is None or content["state"] is None:
+            return None
+        # Without a digest of the code, the parameters' own must tell all.
+        if not (content["code"] == self._code.digest if "code" in content else self._code.is_plain):
+            warn(
+                f"The checkpoint at {self._location} may be from other code: a function or object "
+                "among the parameters, or a value that it reads, has changed. Starting afresh."
+            )
+            return None
+        state = Decoder(self._location, manifest)(content["state"])
+        return self._renamed(from_stored, state, f"The checkpoint at {self._location}")
 
     def save(self, state: Any) -> None:
         encoder = Encoder()
-        content = {**self._identity, "state": encoder(_with_stored_names(state))}
+        stored = encoder(self._renamed(to_stored, state, f"The {self._kind}"))
+        content = {**self._digests, "code": self._code.digest, "state": stored}
         write_store(self._location, "checkpoint", content, encoder.members, overwrite=True)
 
-    def _with_attribute_names(self, state: Any) -> Any:
-        if not isinstance(state, Mapping):
-            return state and list(map(self._with_attribute_names, state))
-        fields = max(STATES.values(), key=lambda fields: len(fields.keys() & state.keys()))
-        return from_stored(fields, state, f"The checkpoint at {self._location}")
-
-
-def _with_stored_names(state: Any) -> Any:
-    if not isinstance(state, Mapping):
-        return state and list(map(_with_stored_names, state))
-    name = max(STATES, key=lambda name: sum(f.attribute in state for f in STATES[name].values()))
-    return to_stored(STATES[name], state, f"The {name}")
+    def _renamed(self, rename: Callable[..., Any], state: Any, holder: str) -> Any:
+        if isinstance(state, Mapping):
+            return rename(STATES[self._kind], state, holder)
+        return state and [rename(STATES[self._kind], item, holder) for item in state]
 
 
 def _block_digest(_: None, blocks: list[Rows], rows: slice) -> Array:
@@ -108,26 +128,40 @@ def _deciding_parameters(model: Any) -> dict[str, Any]:
     }
 
 
-def _described(value: Any) -> Any:
-    """The same plain value in every process. A function is known by its code and what it binds."""
-    if hasattr(value, "get_params"):
-        return type(value).__name__, _described(_deciding_parameters(value))
+def _as_unfitted(settings: Any) -> Any:
+    """A job's estimators by their classes and parameters, since it discards their earlier fits."""
+    if isinstance(settings, list):
+        return list(map(_as_unfitted, settings))
+    if any(kind.__module__.startswith("distmv.") for kind in type(settings).__mro__) and hasattr(
+        settings, "get_params"
+    ):
+        return type(settings), _deciding_parameters(settings)
+    return settings
+
+
+def _described(value: Any, within: tuple[Any, ...] = ()) -> Any:
+    """The parameters as a plain value. Its digest is in every checkpoint, so it never changes."""
+    if any(value is outer for outer in within):
+        return None
+    described = partial(_described, within=(*within, value))
+    if hasattr(value, "get_params") and not isinstance(value, type):
+        return type(value).__name__, described(_deciding_parameters(value))
     if isinstance(value, Mapping):
-        return sorted((str(name), _described(item)) for name, item in value.items())
+        pairs = [(str(name), described(item)) for name, item in value.items()]
+        return sorted(pairs, key=itemgetter(0))
     if isinstance(value, list | tuple):
-        return list(map(_described, value))
+        return list(map(described, value))
     if isinstance(value, np.ndarray):
         if value.dtype.kind not in "biuf":
             return value.tolist()
         return value.shape, hashlib.sha256(np.ascontiguousarray(value, np.float64).data).hexdigest()
     if isinstance(value, partial):
-        return _described([value.func, value.args, value.keywords])
+        return described([value.func, value.args, value.keywords])
     if isinstance(value, CodeType):
-        return value.co_code, value.co_names, _described(value.co_consts)
+        return value.co_code, value.co_names, described(value.co_consts)
     if isinstance(value, FunctionType):
-        bound = [cell.cell_contents for cell in value.__closure__ or ()]
-        bound = [item for item in bound if item is not value]
-        return _described([value.__code__, value.__defaults__, value.__kwdefaults__, bound])
+        bound = [item for item in closure_values(value) if item is not value]
+        return described([value.__code__, value.__defaults__, value.__kwdefaults__, bound])
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
     text = repr(value)

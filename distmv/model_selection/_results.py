@@ -69,7 +69,7 @@ def cross_validate(
     done: dict[tuple[int, int], Outcome] = {}
     if path is not None:
         settings = [list(models.values()), scorers, job.with_train, list(map(vars, folds))]
-        checkpoint = Checkpoint(path, data.study.sources, settings)
+        checkpoint = Checkpoint(path, "scored_fold", data.study.sources, settings)
         done = {
             (saved["candidate"], saved["fold"]): Outcome(**saved)
             for saved in checkpoint.load() or []

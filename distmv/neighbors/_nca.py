@@ -224,7 +224,7 @@ class NeighborhoodComponentsAnalysis(
         else:
             from distmv._storage.checkpoints import Checkpoint  # Zarr is slow to import
 
-            kept = Checkpoint(checkpoint, fit.data, [self, init])
+            kept = Checkpoint(checkpoint, "ascent", fit.data, [self, init])
             start = AscentState(**state) if (state := kept.load()) else fit.start(init)
             ascent = fit.run(start, report, lambda ascent: kept.save(vars(ascent)))
         self.components_: Array = ascent.transformation * fit.scaling.factor

@@ -36,18 +36,18 @@ def test_interrupted_job_resumes(archive, name, tmp_path):
 
 
 def test_added_parameter_resumes_only_with_its_earlier_behaviour(tmp_path, monkeypatch):
-    Checkpoint(tmp_path, DATA, KCCA()).save([])
+    Checkpoint(tmp_path, "scored_fold", DATA, KCCA()).save([])
     later, parameters = KCCA(), KCCA().get_params()
     monkeypatch.setitem(ADDED_PARAMETERS["KCCA"], "novelty", "off")
     later.get_params = lambda deep: parameters | {"novelty": "off"}
-    assert Checkpoint(tmp_path, DATA, later).load() == []
+    assert Checkpoint(tmp_path, "scored_fold", DATA, later).load() == []
     later.get_params = lambda deep: parameters | {"novelty": "auto"}
     with pytest.raises(ValueError, match="from other parameters"):
-        Checkpoint(tmp_path, DATA, later).load()
+        Checkpoint(tmp_path, "scored_fold", DATA, later).load()
 
 
 def test_state_survives_renamed_and_added_attributes(tmp_path, monkeypatch):
-    checkpoint = Checkpoint(tmp_path, DATA, None)
+    checkpoint = Checkpoint(tmp_path, "job", DATA, None)
     monkeypatch.setitem(STATES, "job", {"step": Field("step"), "value": Field("value")})
     checkpoint.save({"step": 3, "value": 0.5})
     with pytest.raises(TypeError, match="no field for best"):
@@ -59,6 +59,6 @@ def test_state_survives_renamed_and_added_attributes(tmp_path, monkeypatch):
 
 def test_views_and_checkpoints_are_still_format_1(tmp_path):
     distmv.write_views(tmp_path / "views", DATA)
-    Checkpoint(tmp_path / "checkpoint", DATA, None).save(None)
+    Checkpoint(tmp_path / "checkpoint", "ascent", DATA, None).save(None)
     for path in tmp_path.iterdir():
         assert Location.of(path, None).manifest()["format_version"] == 1
