@@ -58,7 +58,7 @@ def pairwise_kernels(
         return sources.as_dask(left.source)
     right = left if Y is None else as_view(Y, "Y")
     require_columns(right, left.width, left.columns, "X")
-    return kernel_matrix(_kernel(metric, params, left.width), left, right)
+    return left.with_ids(kernel_matrix(_kernel(metric, params, left.width), left, right))  # type: ignore[no-any-return]
 
 
 def geodesic_kernel(X: Any, n_neighbors: int = 10, *, queries: Any = None) -> da.Array:
@@ -104,7 +104,7 @@ def geodesic_kernel(X: Any, n_neighbors: int = 10, *, queries: Any = None) -> da
     asking = None if queries is None else as_view(queries, "queries")
     if asking is not None:
         require_columns(asking, given.width, given.columns, "X")
-    return geodesic_matrix(given, count, asking)
+    return (asking or given).with_ids(geodesic_matrix(given, count, asking))  # type: ignore[no-any-return]
 
 
 def _kernel(metric: Any, params: dict[str, Any], width: int) -> Kernel:

@@ -9,7 +9,6 @@ import numpy as np
 
 from distmv._blocks.runner import persisted, reduce_rows
 from distmv._blocks.sources import as_array
-from distmv._data.pairing import require_paired
 from distmv._data.study import Study
 from distmv._data.views import View, require_columns, require_finite
 from distmv._estimators.docstrings import fill_docstring
@@ -144,8 +143,7 @@ def loadings(views: Sequence[Any], scores: Sequence[Any]) -> list[Array | None]:
 
 
 def _loadings(view: View, scores: View) -> Array:
-    scores = View(f"the scores of {view.name}", scores.source, index=scores.index)
-    require_paired([view, scores])
+    view, scores = Study.of({view.name: view, f"the scores of {view.name}": scores}, {}).views
     names = [view.name, scores.name]
     return reduce_rows(_loading_block, add, [view.source, scores.source], names).loadings()
 

@@ -2,17 +2,21 @@
 
 import math
 import uuid
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import dask.array as da
 import numpy as np
 import scipy.sparse as sp
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
-from distmv._utils.arrays import Rows, spans
+from distmv._blocks.execution import computed
+from distmv._utils.arrays import Rows, plain_rows, spans
 from distmv._utils.limits import MOST_BLOCKS, within_limit
 
 BLOCK_BYTES = 32 * 2**20
@@ -34,6 +38,7 @@ class Reader(ABC):
     entries_per_row: float | None = None  # set where `read` gives sparse rows
     columns: list[str] | None = None
     index: "Reader | None" = None  # the row IDs
+    identity: Any = None  # readers of IDs with the same identity give the same IDs
 
     @abstractmethod
     def read(self, rows: slice) -> Rows: ...
@@ -51,7 +56,39 @@ class Reader(ABC):
         meta = empty_like_chunks(len(self.shape), self.dtype, self.entries_per_row is not None)
         array = da.Array(graph, name, chunks, meta=meta)
         array.distmv_reader = (name, self)  # type: ignore[attr-defined]
-        return array
+        return array if self.index is None else marked(array, self.index, columns=self.columns)
+
+
+class MarkedLayer(MaterializedLayer):
+    """A layer that says which samples its rows are. Every array that derives from it holds it."""
+
+    edges: list[int]  # the first row of each chunk, and the number of rows
+    ids: Any
+    origin: Any
+    columns: list[str] | None
+
+
+def marked(array: da.Array, ids: Any, origin: Any = None, columns: Any = None) -> da.Array:
+    """Give IDs to an array that distmv has just made, in place."""
+    plain = array.dask.layers[array.name]
+    layer = MarkedLayer(dict(plain), plain.annotations, plain.collection_annotations)
+    layer.edges = np.cumsum((0, *array.chunks[0])).tolist()
+    layer.ids, layer.origin, layer.columns = ids, origin, columns
+    array.dask = HighLevelGraph({**array.dask.layers, array.name: layer}, array.dask.dependencies)
+    # Persisting replaces the graph, so the array that it gives must be marked afresh.
+    array.__dask_postpersist__ = partial(_marked_again, weakref.ref(array), array.name, layer)  # type: ignore[method-assign]
+    return array
+
+
+def _marked_again(reference: Any, name: str, layer: MarkedLayer) -> tuple[Any, tuple[Any, ...]]:
+    rebuild, arguments = da.Array.__dask_postpersist__(array := reference())
+    if array.name != name:  # assigning into an array renames it
+        return rebuild, arguments
+
+    def rebuild_marked(*given: Any, **options: Any) -> da.Array:
+        return marked(rebuild(*given, **options), layer.ids, layer.origin, layer.columns)
+
+    return rebuild_marked, arguments
 
 
 # A NumPy array, a SciPy CSR array, a Reader, or a Dask array with known chunks.
@@ -108,7 +145,26 @@ def plain_source(source: Source) -> Source:
 
 
 def row_bytes(source: Source) -> float:
-    entries = getattr(source, "entries_per_row", None)
+    """The mean size of a row, whatever the chunks. A sparse Dask array is read once to tell."""
+    if isinstance(source, da.Array) and is_sparse(source) and _counted_entries(source) is None:
+        counts = source.map_blocks(_count_entries, chunks=(1,) * source.ndim, meta=np.empty((0, 0)))
+        entries = computed(counts)[0].sum() / max(source.shape[0], 1)
+        source.distmv_entries = (source.name, float(entries))  # type: ignore[attr-defined]
+    return _likely_row_bytes(source)
+
+
+def _count_entries(chunk: Rows) -> Rows:
+    return np.array([[plain_rows(chunk).size]])
+
+
+def _counted_entries(source: Source) -> float | None:
+    name, entries = getattr(source, "distmv_entries", (None, None))
+    return entries if name and name == source.name else getattr(source, "entries_per_row", None)
+
+
+def _likely_row_bytes(source: Source) -> float:
+    """As `row_bytes`, but with a guess for a pass. It may shape blocks, but never a result."""
+    entries = _counted_entries(source)
     if sp.issparse(source):
         entries = source.nnz / max(source.shape[0], 1)
     if entries is not None:
@@ -126,7 +182,9 @@ def scaled_row_bytes(source: Source, dtype: Any) -> float:
 
 
 def total_work(sources: Sequence[Source], row_work: float) -> float:
-    return float(sources[0].shape[0] * (row_work + WORK_PER_BYTE * sum(map(row_bytes, sources))))
+    return float(
+        sources[0].shape[0] * (row_work + WORK_PER_BYTE * sum(map(_likely_row_bytes, sources)))
+    )
 
 
 def task_count(work: float) -> int:
@@ -145,7 +203,7 @@ def plan_blocks(
     `extra_bytes` is the output of one row. Blocks are not cut below `least_rows` for balance.
     """
     n_rows = sources[0].shape[0]
-    size = extra_bytes + sum(map(row_bytes, sources))
+    size = extra_bytes + sum(map(_likely_row_bytes, sources))
     work = total_work(sources, row_work)
     for_balance = min(work / TASK_WORK, _MOST_BLOCKS_FOR_BALANCE)
     for_balance = max(for_balance, min(work / THREAD_WORK, CPU_COUNT))

@@ -14,7 +14,7 @@ from distmv._blocks.runner import in_memory, map_rows, reduce_rows
 from distmv._blocks.sources import Source, as_dask, is_sparse
 from distmv._data.labels import encode, find_classes
 from distmv._data.pairing import require_paired
-from distmv._data.views import View, as_source, index_of, is_frame, require_finite
+from distmv._data.views import View, as_table, is_frame, require_finite
 from distmv._utils.arrays import Array, Rows, dense, float_type
 
 _FEW_LEVELS, _MOST_LEVELS = 12, 1000
@@ -37,15 +37,14 @@ def _expand(expanders: list[Callable[[Array], Array]], values: list[Array]) -> A
 
 def confound_design(confounds: Any, view: View) -> Design:
     """Indicators for categories. Splines for quantities, whose effects need not be linear."""
-    if is_frame(confounds) and confounds.ndim == 2:
-        columns = [as_source(confounds[name]) for name in confounds.columns]
-    else:
-        columns = [as_source(confounds)]
-    tables = [in_memory(column) for column in columns]
+    is_table = is_frame(confounds) and confounds.ndim == 2
+    parts = [confounds[name] for name in confounds.columns] if is_table else [confounds]
+    given = [as_table(part, "confounds") for part in parts]
+    require_paired([view, *given])
+    tables = [in_memory(table.source) for table in given]
     columns = [
         _as_numbers(column) for table in tables for column in table.reshape(len(table), -1).T
     ]
-    require_paired([view, View("confounds", columns[0], index=index_of(confounds))])
     return Design(columns, list(map(_expander, columns)))
 
 

@@ -1,5 +1,6 @@
 """Class labels: checked block by block, and numbered in sorted order."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import as_array
-from distmv._data.views import View, as_source, index_of
+from distmv._data.views import View, as_table
 from distmv._utils.arrays import Array
 from distmv._utils.notices import warn
 
@@ -16,7 +17,7 @@ def as_labels(y: Any, name: str) -> View:
     """A vector with one value for each row."""
     if isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1:
         y = np.array(y, dtype=object)  # NumPy would turn a NaN among strings into "nan"
-    source = as_source(y)
+    source = (table := as_table(y, name)).source
     if len(source.shape) == 2 and source.shape[1] == 1:
         warn(
             "A column-vector y was passed when a 1d array was expected. It is read as one.",
@@ -25,7 +26,7 @@ def as_labels(y: Any, name: str) -> View:
         source = as_array(source)[:, 0]
     if len(source.shape) != 1:
         raise ValueError(f"{name} should be a 1d array of labels, not of shape {source.shape}.")
-    return View(name, source, index=index_of(y))
+    return replace(table, source=source, columns=None)
 
 
 def find_classes(labels: View) -> tuple[Array, Array]:

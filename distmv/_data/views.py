@@ -2,7 +2,6 @@
 
 import math
 import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +10,9 @@ import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
-from distmv._blocks.sources import Reader, Source, plain_source
+from distmv._blocks.ordering.frames import Partitions, with_fixed_order
+from distmv._blocks.sources import MarkedLayer, Reader, Source, is_lazy, marked, plain_source
+from distmv._data.row_ids import PLAIN, Origin, trace
 from distmv._utils.arrays import Rows, plain_rows
 
 
@@ -22,8 +23,9 @@ class View:
     name: str  # as errors name it
     source: Source
     columns: list[str] | None = None
-    index: Any = None  # a pandas index, or a source of row IDs
-    lazy_index: Any = None  # a Dask frame's own, whose type and divisions `index` lacks
+    index: Any = None  # the row IDs: a pandas index, a source or a `Selection`
+    partitions: Partitions | None = None  # a Dask frame's, whose index has a type and divisions
+    origin: Origin = PLAIN
 
     @property
     def n_rows(self) -> int:
@@ -33,6 +35,13 @@ class View:
     def width(self) -> int:
         return int(self.source.shape[1])
 
+    def with_ids(self, result: Any) -> Any:
+        """A new result with one row for each of these. If it is lazy, it takes their IDs along."""
+        if not isinstance(result, da.Array):
+            return result
+        ids = None if is_row_count(self.index) else self.index
+        return result if ids is None and self.origin is PLAIN else marked(result, ids, self.origin)
+
 
 def is_instance(value: Any, module: str, *names: str) -> bool:
     """`isinstance` for a library that need not be installed, or imported."""
@@ -40,25 +49,54 @@ def is_instance(value: Any, module: str, *names: str) -> bool:
     return library is not None and isinstance(value, tuple(getattr(library, n) for n in names))
 
 
-def as_source(data: Any) -> Source:
-    """Any array-like as a source, whatever its shape and type."""
+def as_table(data: Any, name: str) -> View:
+    """Any array-like with its IDs and its columns' names, whatever its shape and type."""
     if type(data) is np.ndarray:
-        return data
+        return View(name, data)
+    if isinstance(data, View):
+        return replace(data, name=name)
+    if is_instance(data, "dask.dataframe", "DataFrame", "Series", "Index"):
+        return _lazy_frame(data, name)
+    columns, index, origin = _column_names(data), None, PLAIN
     if is_instance(data, "xarray", "DataArray"):
-        data = data.data
-    elif is_instance(data, "dask.dataframe", "DataFrame", "Series", "Index"):
-        with warnings.catch_warnings():  # text and dates with a zone become objects, as they should
-            warnings.filterwarnings("ignore", "Dask currently has limited support")
-            data = _plainly_typed(data).to_dask_array()
+        index, data = data.indexes.get(data.dims[0]) if data.ndim else None, data.data
+    elif is_frame(data):
+        index = data.index
     elif is_instance(data, "zarr", "Array"):
         from distmv._data.zarr_rows import ZarrRows  # Zarr is slow to import
 
         data = ZarrRows(data)
-    if isinstance(data, da.Array) and any(math.isnan(size) for size in data.shape):
-        data = data.copy().compute_chunk_sizes()
-    if isinstance(data, da.Array | Reader):
-        return plain_source(data)
-    return plain_rows(data)
+    if isinstance(data, da.Array) and data.ndim:
+        if any(math.isnan(size) for size in data.shape):
+            data = data.copy().compute_chunk_sizes()
+        if isinstance(layer := data.dask.layers.get(data.name), MarkedLayer):
+            ids, origin, columns = layer.ids, layer.origin or PLAIN, columns or layer.columns
+        else:
+            ids, origin = trace(data, name)
+        index = ids if index is None else index
+    source = plain_source(data) if isinstance(data, da.Array | Reader) else plain_rows(data)
+    if isinstance(source, Reader):
+        columns, index = columns or source.columns, source.index if index is None else index
+    return View(name, source, columns, index, None, origin)
+
+
+def _lazy_frame(frame: Any, name: str) -> View:
+    frame, evaluations = with_fixed_order(frame)
+    parts = Partitions.of(_plainly_typed(frame))
+    counts = parts.index_counts
+    index = sys.modules["pandas"].RangeIndex(sum(parts.heights)) if counts else parts.ids()
+    origin = Origin(evaluations=evaluations, has_unique_ids=parts.index_is_unique)
+    return View(name, parts.values(), _column_names(frame), index, parts, origin)
+
+
+def _column_names(data: Any) -> list[str] | None:
+    if is_instance(data, "pyarrow", "Table", "RecordBatch"):
+        return list(data.column_names)
+    if is_instance(data, "polars", "DataFrame") or (is_frame(data) and data.ndim == 2):
+        return _names(data.columns)
+    if is_instance(data, "xarray", "DataArray") and data.ndim == 2:
+        return _names(data.indexes.get(data.dims[1]))
+    return None
 
 
 def as_view(data: Any, name: str) -> View:
@@ -66,15 +104,13 @@ def as_view(data: Any, name: str) -> View:
         return View(name, data)  # the usual case, for which the checks below outlast a small call
     if isinstance(data, View):
         return replace(data, name=name)
-    columns, index = None, index_of(data)
-    lazy_index = data.index if is_instance(data, "dask.dataframe", "DataFrame") else None
     if is_frame(data) and data.ndim == 2:
-        columns, data = _names(data.columns), _numeric_frame(data, name)
-    elif is_instance(data, "xarray", "DataArray") and data.ndim == 2:
-        columns = _names(data.indexes.get(data.dims[1]))
-    source = as_source(data)
-    if isinstance(source, Reader):
-        columns, index = source.columns, source.index
+        table = as_table(_numeric_frame(data, name), name)
+        if not is_lazy(table.source):  # a sparse frame has become a bare matrix
+            table = replace(table, columns=_names(data.columns), index=data.index)
+    else:
+        table = as_table(data, name)
+    source = table.source
     if len(source.shape) != 2:
         raise ValueError(
             f"{name} must have two dimensions (rows, columns), not shape {source.shape}. "
@@ -84,7 +120,7 @@ def as_view(data: Any, name: str) -> View:
         raise ValueError(
             f"{name} has 0 feature(s) (shape={source.shape}) while a minimum of 1 is required."
         )
-    return View(name, _numeric(source, name), columns, index, lazy_index)
+    return replace(table, source=_numeric(source, name))
 
 
 def _plainly_typed(frame: Any) -> Any:
@@ -101,17 +137,15 @@ def is_row_count(index: Any) -> bool:
     return is_instance(index, "pandas", "RangeIndex") and (index.start, index.step) == (0, 1)
 
 
+def best_identified(views: Sequence[View]) -> View:
+    """Of views whose rows are paired, the first with IDs, or else with an index at all."""
+    if len(views) == 1:
+        return views[0]
+    return min(views, key=lambda view: (view.index is None, is_row_count(view.index)))
+
+
 def _names(index: Any) -> list[str] | None:
     return None if index is None or is_row_count(index) else [str(name) for name in index]
-
-
-def index_of(data: Any) -> Any:
-    """The row IDs of a frame or an xarray array, else None."""
-    if is_instance(data, "xarray", "DataArray") and data.ndim:
-        return data.indexes.get(data.dims[0])
-    if not is_frame(data):
-        return None
-    return data.index if is_instance(data.index, "pandas", "Index") else as_source(data.index)
 
 
 def is_frame(data: Any) -> bool:

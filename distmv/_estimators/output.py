@@ -6,9 +6,10 @@ import dask.array as da
 from sklearn import get_config
 
 from distmv._blocks.execution import computed
-from distmv._blocks.frames import as_lazy_frame
+from distmv._blocks.ordering.frames import as_lazy_frame
 from distmv._blocks.sources import as_array, is_lazy
-from distmv._data.views import View
+from distmv._data.row_ids import readable
+from distmv._data.views import View, best_identified
 from distmv._utils.extras import require
 from distmv._utils.parameters import choice
 
@@ -49,11 +50,14 @@ class FrameOutput:
         return (self._output or get_config()["transform_output"]) == "pandas"
 
     def _as_output(self, values: Any, given: list[View], columns: Any) -> Any:
+        view = best_identified(given)
         if not self._gives_frames:
-            return values
-        view = next((view for view in given if view.index is not None), given[0])
-        index = view.index if view.lazy_index is None else view.lazy_index
+            return view.with_ids(values)
+        index = readable(view.index)
         if isinstance(values, da.Array):
-            return as_lazy_frame(values, view.index, view.lazy_index, columns)
-        index = computed(as_array(index))[0] if is_lazy(view.index) else index
+            return as_lazy_frame(values, index, view.partitions, columns)
+        if view.partitions is not None:
+            index = view.partitions.index()
+        elif is_lazy(index):
+            index = computed(as_array(index))[0]
         return require("pandas", "frames").DataFrame(values, index, columns, copy=False)

@@ -6,6 +6,7 @@ from typing import Any
 
 import dask.array as da
 
+from distmv._blocks.sources import marked
 from distmv._importers.stores import PlainGroup, open_foreign
 from distmv._storage.location import Location, Manifest, PathLike
 from distmv._storage.reading import StoredRows
@@ -60,6 +61,8 @@ class _DistmvGroup(PlainGroup):
         self.entries = {entry["name"]: entry for entry in manifest["content"]["views"]}
         has_ids = "index" in manifest["members"]
         self._ids = StoredRows(location, manifest, "index") if has_ids else None
+        if self._ids is not None:
+            self._ids.identity = self._ids.record["write"]
 
     def view_names(self) -> list[str]:
         return list(self.entries)
@@ -73,16 +76,19 @@ class _DistmvGroup(PlainGroup):
 
     def labels(self, name: str) -> da.Array | None:
         if name in self.manifest["members"]:
-            return StoredRows(self.location, self.manifest, name).to_dask()
-        added_by_user = name in self.location.children()
-        return super().array(name) if added_by_user else None
+            labels: da.Array | None = StoredRows(self.location, self.manifest, name).to_dask()
+        else:  # the user may have added it
+            labels = super().array(name) if name in self.location.children() else None
+        if labels is None or self._ids is None or labels.shape[:1] != self._ids.shape:
+            return labels
+        return marked(labels, self._ids)
 
     def columns(self, name: str) -> list[str] | None:
         names: list[str] | None = self.entries[name]["columns"]
         return names
 
     def index(self) -> da.Array | None:
-        return self.labels("index")
+        return self.labels("index") if self._ids is None else self._ids.to_dask()
 
 
 def _open(path: PathLike, storage_options: dict[str, Any] | None) -> tuple[PlainGroup, Location]:

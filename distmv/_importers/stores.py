@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 import zarr
 
-from distmv._blocks.sources import Reader, as_dask
+from distmv._blocks.sources import Reader, as_dask, marked
 from distmv._data.zarr_rows import ZarrRows
 from distmv._storage.location import Location, natural_order
 from distmv._utils.arrays import Array, Rows, plain_rows, spans, stack_rows
@@ -106,7 +106,8 @@ class _Xarray(PlainGroup):
         reader, rows = self._reader(name), self.dataset[name].dims[0]
         if len(reader.shape) == 2:
             reader.columns = self.columns(name)
-            reader.index = self._reader(rows) if rows in self.dataset.coords else None
+        if rows in self.dataset.coords and name != rows:
+            reader.index = self._reader(rows)
         return reader.to_dask()
 
     def columns(self, name: str) -> list[str] | None:
@@ -217,7 +218,7 @@ class _AnnData(PlainGroup):
 
     def labels(self, name: str) -> da.Array | None:
         column = self._column("obs", name)
-        return None if column is None else as_dask(column)
+        return None if column is None else marked(as_dask(column), self._ids)
 
     def columns(self, name: str) -> list[str] | None:
         if not name.startswith("obsm/"):

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from distmv._blocks.runner import map_rows
-from distmv._blocks.sources import Source
+from distmv._blocks.sources import Source, plain_source
 from distmv._data.pairing import require_paired
-from distmv._data.views import View, as_source, as_view, index_of, is_row_count
+from distmv._data.row_ids import id_source
+from distmv._data.views import View, as_table, as_view, best_identified, is_row_count
 from distmv._storage.commit import write_store
 from distmv._storage.location import Location, PathLike
 from distmv._utils.arrays import Array
@@ -47,8 +48,8 @@ def write_views(
         The names of each view's columns, by position or by the view's name. Frames that are
         given none keep theirs.
     index : array-like of shape (n_rows,) or None, default=None
-        An ID for each row, as numbers or text. None takes the index of the frames, if they have
-        one that does more than count the rows.
+        An ID for each row, as numbers or text. None takes the IDs of the views or the labels,
+        if they have any that do more than count the rows.
     overwrite : bool, default=False
         Whether to replace a store of views that distmv wrote there. Nothing else is ever deleted.
     storage_options : dict or None, default=None
@@ -72,16 +73,15 @@ def write_views(
     named = _named_views(views, columns)
     entries = view_entries({name: view.columns for name, view in named.items()})
     members = {entry["member"]: named[entry["name"]].source for entry in entries}
-    if index is None:
-        indexes = (view.index for view in named.values() if view.index is not None)
-        index = next((ids for ids in indexes if not is_row_count(ids)), None)
-    paired = list(named.values())
-    for name, values in (("labels", labels), ("index", index)):
-        if values is not None:
-            members[name] = _vector(values, name)
-            label_index = index_of(values) if name == "labels" else None
-            paired.append(View(name, members[name], index=label_index))
-    require_paired(paired)
+    vectors = {"labels": labels, "index": index}
+    tables = {name: as_table(data, name) for name, data in vectors.items() if data is not None}
+    if "index" in tables:  # its values are the IDs, whatever index a series of them has
+        tables["index"] = replace(tables["index"], index=None)
+    require_paired(paired := [*named.values(), *tables.values()])
+    members |= {name: _vector(table.source, name) for name, table in tables.items()}
+    ids = best_identified(paired).index
+    if index is None and ids is not None and not is_row_count(ids):
+        members["index"] = _vector(plain_source(id_source(ids)), "index")
     location = Location.of(path, storage_options)
     write_store(location, "views", {"views": entries}, members, overwrite=overwrite)
 
@@ -132,8 +132,7 @@ def _member_name(name: str, position: int, taken: list[str]) -> str:
     return member
 
 
-def _vector(values: Any, name: str) -> Source:
-    source = as_source(values)
+def _vector(source: Source, name: str) -> Source:
     if len(source.shape) != 1:
         raise ValueError(f"{name} must have one dimension, not shape {source.shape}.")
     if source.dtype.kind != "O":

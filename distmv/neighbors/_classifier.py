@@ -92,7 +92,7 @@ class NCAClassifier(ClassifierMixin, NeighborhoodComponentsAnalysis):  # type: i
             Each row sums to 1, and the columns follow `classes_`. It is lazy if `X` is.
         """
         view = self._new_view(X)
-        return self.voters_.probabilities(view)
+        return view.with_ids(self.voters_.probabilities(view))
 
     @fill_docstring(X=TABLE)
     def predict(self, X: Any) -> Any:
@@ -109,7 +109,9 @@ class NCAClassifier(ClassifierMixin, NeighborhoodComponentsAnalysis):  # type: i
         """
         view = self._new_view(X)
         winners, classes = self.voters_.winners(view), self.classes_
-        return map_rows(_named, [winners], classes, row_shape=(), dtype=classes.dtype)
+        return view.with_ids(
+            map_rows(_named, [winners], classes, row_shape=(), dtype=classes.dtype)
+        )
 
     @fill_docstring(X=TABLE)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -63,6 +63,7 @@ def kneighbors(X: Any, n_neighbors: int, *, queries: Any = None) -> tuple[Any, A
     both = map_blocks(_packed, nearest).to_array(
         (2 * count,), np.float64, lazy=is_lazy(asking.source)
     )
+    both = asking.with_ids(both)
     return both[:, :count].copy(), both[:, count:].astype(np.int64)
 
 

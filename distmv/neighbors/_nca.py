@@ -335,7 +335,7 @@ class NeighborhoodComponentsAnalysis(
         embedded = self._projection(Scaling.identity(view.width)).apply(view)
         if is_lazy(embedded) and self._gives_frames:  # scikit-learn's frames are never lazy
             return self._as_output(computed(embedded)[0], [view], None)
-        return embedded
+        return view.with_ids(embedded)
 
     @property
     def _n_features_out(self) -> int:
