@@ -54,7 +54,7 @@ def encode(rows: Array, chunk_rows: int) -> tuple[bytes, bytes]:
         stored_type = rows.dtype.newbyteorder("<")
         if len(rows) < chunk_rows or not rows.flags.c_contiguous or rows.dtype != stored_type:
             whole = scratch("decoded chunk", (chunk_rows, *rows.shape[1:]), stored_type)
-            whole[: len(rows)], whole[len(rows) :] = rows, 0
+            whole[: len(rows)], whole[len(rows) :] = rows, np.zeros((), stored_type)
             rows = whole
         body = _BLOSC.encode(rows)
     return body, checksum(body)

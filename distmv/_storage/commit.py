@@ -1,27 +1,40 @@
 """Replaces a store so that, at every instant, either the old or the new one opens whole.
 
-Arrays are written to a staging folder inside the store. One write of the manifest then makes
-them the store's contents, and they move to their places afterwards. That needs no rename of a
-folder, so it holds on object stores too.
+Each writer fills a staging folder of its own inside the store. One swap of the manifest then makes
+those arrays the store's contents, and they move to their places afterwards. The swap succeeds only
+if the store is still the version that the writer began with, so the first to finish wins. Nobody
+claims the store beforehand, so a dead writer blocks nobody.
 """
 
 import errno
+import json
 import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
-import zarr
-
 from distmv._blocks.sources import Source
-from distmv._storage.location import FORMAT_VERSIONS, METADATA, Location, Manifest, with_checksum
-from distmv._storage.writing import write_members
+from distmv._storage.location import (
+    FORMAT_VERSIONS,
+    METADATA,
+    STAGING,
+    Location,
+    Manifest,
+    with_checksum,
+)
+from distmv._storage.moving import move_into_place
+from distmv._storage.swapping import TURN, swap_metadata
+from distmv._storage.writing import create_group, write_members
 
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
-_STAGING = ".distmv-staging-"
-_OUR_LEFTOVERS = re.compile(rf"{re.escape(_STAGING)}\w+|zarr\.\w+\.partial")
-_OUR_FILES = re.compile(r"((counts|indices|values)/)?(zarr\.json|c(/\d+)*)|(.*/)?\.DS_Store")
+_OUR_LEFTOVERS = re.compile(rf"{re.escape(STAGING)}\w+|zarr\.\w+\.partial")
+_OUR_FILES = re.compile(
+    r"((counts|indices|values)/)?(zarr\.json|c(/\d+)*)"
+    r"|(.*/)?(\.DS_Store|\.nfs[0-9a-f]+|\w+\.[0-9a-f]{32}\.partial)"
+)
+_MOST_SWAPS = 100
 
 
 def write_store(
@@ -51,101 +64,147 @@ def fill_store(
 ) -> None:
     """`fill(folder, write_id)` writes some of the arrays `names`, and returns their records."""
     write_id = uuid.uuid4().hex
-    staging = _STAGING + write_id
-    with _claimed(location, kind, names, staging, overwrite=overwrite) as old:
-        records = fill(location / staging, write_id)
-        if not all((location / staging / name).metadata() for name in records):
-            raise OSError(f"Another process wrote to {location} at the same time.")
-    retired = [name for name in old["members"] if name not in records]
-    manifest = _manifest(kind, complete=True, members=records, content=content)
-    manifest["pending"] = {"folder": staging, "retired": retired}
-    _publish(location, manifest)
+    staging = location / (STAGING + write_id)
+    with _staging(location, kind, names, staging, overwrite=overwrite) as old:
+        records = fill(staging, write_id)
+        # Their writers began before this commit, so if it succeeds, theirs cannot.
+        leftovers = set(filter(_OUR_LEFTOVERS.fullmatch, location.children()))
+        if not all((staging / name).metadata() for name in records):
+            raise FileNotFoundError(f"{location} was removed while it was being written.")
+    retired = [name for name in (old["members"] if old else ()) if name not in records]
+    manifest = {
+        "format_version": FORMAT_VERSIONS[kind],
+        "kind": kind,
+        "complete": True,
+        "write": write_id,
+        "pending": {"folder": STAGING + write_id, "retired": retired}
+        if records or retired
+        else None,
+        "members": records,
+        "content": content,
+    }
+    manifest = json.loads(json.dumps(with_checksum(manifest)))  # as it will be read back
+    if not _publish(location, old, manifest):
+        staging.remove()
+        raise _overtaken_error(location)
     _finish_commit(location, manifest)
+    for name in leftovers - {TURN, STAGING + write_id}:
+        (location / name).remove()
 
 
 def require_writable(location: Location, kind: str, *, overwrite: bool) -> None:
     """Raise now what a write would raise later, and leave things as they are."""
-    staging = _STAGING + uuid.uuid4().hex
-    with suppress(_TrialEnded), _claimed(location, kind, [], staging, overwrite=overwrite):
-        zarr.create_group((location / staging).store(read_only=False))
+    staging = location / (STAGING + uuid.uuid4().hex)
+    with suppress(_TrialEnded), _staging(location, kind, [], staging, overwrite=overwrite):
+        create_group(staging, {})
         raise _TrialEnded
 
 
-class _TrialEnded(Exception):
+class _TrialEnded(BaseException):
     """Ends a write that was only a trial."""
 
 
 @contextmanager
-def _claimed(
-    location: Location, kind: str, names: list[str], staging: str, *, overwrite: bool
-) -> Iterator[Manifest]:
-    """Gives the present manifest, and undoes the claim and the staging if the body fails."""
-    existed, old = location.exists(), None
+def _staging(
+    location: Location, kind: str, names: list[str], staging: Location, *, overwrite: bool
+) -> Iterator[Manifest | None]:
+    """Gives the manifest that is to be replaced, and removes `staging` if the body fails."""
+    is_new, old = location.is_local and not location.exists(), location.manifest()
     try:
-        yield (old := _claim(location, kind, names, overwrite=overwrite))
+        _require_replaceable(location, old, kind, names, overwrite=overwrite)
+        if location.is_local:
+            Path(staging.url).mkdir(parents=True)
+        yield old
     except BaseException as error:
         with suppress(OSError):
-            if old is not None:
-                (location / staging).remove()
-                if not old["complete"]:
-                    (location / METADATA).remove()
-            if not existed and not location.children():
-                location.remove()
+            staging.remove()
+            if is_new:
+                Path(location.url).rmdir()
         if isinstance(error, OSError) and error.errno in _UNWRITABLE:
             cause = f"Cannot write {location}: {error.strerror}. What was there is unchanged"
             raise OSError(error.errno, cause) from error
+        if isinstance(error, Exception) and _was_replaced(location, old):
+            raise _overtaken_error(location) from error  # the winner clears our staging
         raise
 
 
-def _manifest(kind: str, *, complete: bool, members: Any, content: Any) -> Manifest:
-    return {
-        "format_version": FORMAT_VERSIONS[kind],
-        "kind": kind,
-        "complete": complete,
-        "pending": None,
-        "members": members,
-        "content": content,
-    }
+def _version(manifest: Manifest | None) -> Any:
+    """What stays the same from a commit to the next. Release 0.2.0 had no ID for the whole."""
+    if manifest is None or not manifest["complete"]:
+        return None
+    return manifest.get("write") or (manifest["members"], manifest["content"])
 
 
-def _publish(location: Location, manifest: Manifest) -> None:
-    store, attributes = location.store(read_only=False), {"distmv": with_checksum(manifest)}
-    if location.metadata() is None:
-        zarr.create_group(store, zarr_format=3, attributes=attributes)
-    else:
-        group = zarr.open_group(store, mode="r+", zarr_format=3, use_consolidated=False)
-        group.update_attributes(attributes)
+def _was_replaced(location: Location, old: Manifest | None) -> bool:
+    with suppress(OSError):
+        return _version(location.manifest()) not in (None, _version(old))
+    return False
 
 
-def _claim(location: Location, kind: str, names: list[str], *, overwrite: bool) -> Manifest:
-    """Check that all which the write would replace is ours, and return the present manifest."""
-    old = location.manifest()
+def _overtaken_error(location: Location) -> FileExistsError:
+    return FileExistsError(
+        f"Another process wrote to {location} at the same time, and finished first. Its store is "
+        "kept, and this write was discarded."
+    )
+
+
+def _publish(location: Location, old: Manifest | None, new: Manifest) -> bool:
+    """Make `new` the manifest, unless another write has replaced `old`."""
+    for _ in range(_MOST_SWAPS):
+        metadata = location.parsed(seen := location.read(METADATA))
+        present = location.manifest_in(metadata)
+        # A swap may succeed and its answer be lost; another writer may have done this step too.
+        if _version(present) == _version(new) and (new["pending"] or present == with_checksum(new)):
+            return True
+        if _version(present) != _version(old) or (metadata is not None and present is None):
+            return False
+        attributes = {**(metadata or {}).get("attributes", {}), "distmv": with_checksum(new)}
+        group = {"attributes": attributes, "zarr_format": 3, "node_type": "group"}
+        if swap_metadata(location, seen, json.dumps(group, indent=2).encode()):
+            return True
+    raise OSError(f"{location} refused {_MOST_SWAPS} attempts to replace its {METADATA}.")
+
+
+def _finish_commit(location: Location, manifest: Manifest) -> None:
+    """Move the staged arrays into place, and remove their folder. Safe to repeat."""
+    if pending := manifest["pending"]:
+        try:
+            move_into_place(location, manifest)
+        except OSError:
+            if location.manifest() == manifest:  # else another writer has finished it
+                raise
+        _publish(location, manifest, {**manifest, "pending": None})
+    folder = pending["folder"] if pending else f"{STAGING}{manifest.get('write')}"
+    if _OUR_LEFTOVERS.fullmatch(folder):
+        (location / folder).remove()
+
+
+def _require_replaceable(
+    location: Location, old: Manifest | None, kind: str, names: list[str], *, overwrite: bool
+) -> None:
+    """Check that all which the write would replace is ours."""
     if old is None:
-        if any(not _OUR_LEFTOVERS.fullmatch(name) for name in location.children()):
+        if location.holds_files(ignored=_OUR_LEFTOVERS):
             raise FileExistsError(
                 f"{location} exists and was not written by distmv, so it is never overwritten. "
                 "Choose another path."
             )
-        old = _manifest(kind, complete=False, members={}, content={})
-        _publish(location, old)
-    elif old["complete"] and old["kind"] != kind:
+        return
+    if old["complete"] and old["kind"] != kind:
         raise FileExistsError(f"{location} is a {old['kind']} store; a {kind} cannot replace it.")
-    elif old["complete"] and not overwrite:
+    if old["complete"] and not overwrite:
         raise FileExistsError(f"{location} exists. Pass overwrite=True to replace it.")
-
     _finish_commit(location, old)
     for name in location.children():
         if name in old["members"]:
             _require_untouched(location / name)
-        elif name in names:
+        elif name in names and (location / name).holds_files():
             raise _not_ours_error(location / name)
-    return old
 
 
 def _require_untouched(member: Location) -> None:
-    files, path = member.open()
-    for found in files.find(path):
-        if not _OUR_FILES.fullmatch(name := found[len(path) + 1 :]):
+    for name in member.file_tags():
+        if not _OUR_FILES.fullmatch(name):
             raise _not_ours_error(member / name)
     with suppress(ValueError):  # damaged metadata is still ours to replace
         metadata = member.metadata()
@@ -157,32 +216,3 @@ def _not_ours_error(location: Location) -> FileExistsError:
     return FileExistsError(
         f"{location} was not written by distmv, and overwriting would delete it. Move it first."
     )
-
-
-def _finish_commit(location: Location, manifest: Manifest) -> None:
-    """Move staged arrays into place and clear what earlier writes left. Safe to repeat."""
-    if pending := manifest["pending"]:
-        names = [*pending["retired"], *manifest["members"], pending["folder"]]
-        if not all(re.fullmatch(r"(?!\.+$)[\w. -]+", name) for name in names):
-            raise ValueError(f"{location} is damaged: its manifest names paths outside it.")
-        for name in pending["retired"]:
-            (location / name).remove()
-        for name in manifest["members"]:
-            staged = location / pending["folder"] / name
-            if staged.metadata() is not None:
-                (location / name).remove()
-                _move(staged, location / name)
-        _publish(location, {**manifest, "pending": None})
-    for name in location.children():
-        if _OUR_LEFTOVERS.fullmatch(name):
-            (location / name).remove()
-
-
-def _move(source: Location, target: Location) -> None:
-    (files, old), (_, new) = source.open(), target.open()
-    if source.is_local:
-        files.mv(old, new)
-        return
-    found = files.find(old)
-    files.copy(found, [new + name[len(old) :] for name in found])
-    (source / METADATA).remove()  # from here on, readers take the copy

@@ -4,7 +4,10 @@ import hashlib
 import json
 import os
 import re
+import shutil
+import uuid
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,11 +16,15 @@ import fsspec
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
+from distmv._storage.faults import http_status, naming_faults, without_secrets
 from distmv._utils.extras import require
 
 # The version in which each kind of store is written. All earlier ones are read too.
 FORMAT_VERSIONS = {"views": 1, "model": 2, "checkpoint": 1}
 METADATA = "zarr.json"
+STAGING = ".distmv-staging-"
+_HADOOP_MARKER = "_$folder$"
+_EMPTY_RANGE = 416
 
 Manifest = dict[str, Any]
 PathLike = str | os.PathLike[str]
@@ -33,7 +40,13 @@ class Location:
     options: dict[str, Any] = field(repr=False)  # may hold credentials
 
     @classmethod
-    def of(cls, path: str | os.PathLike[str], options: dict[str, Any] | None) -> "Location":
+    def of(cls, path: Any, options: dict[str, Any] | None) -> "Location":
+        """`path` may bring options: it may be an fsspec mapper, or a `upath.UPath`."""
+        if isinstance(path, fsspec.FSMap):
+            options = {**path.fs.storage_options, **(options or {})}
+            path = path.fs.unstrip_protocol(path.root)
+        elif hasattr(path, "storage_options"):
+            path, options = str(path), {**path.storage_options, **(options or {})}
         url = os.fspath(path).removeprefix("file://").removeprefix("local://")
         if "://" not in url:  # workers may start in another folder
             return cls(str(Path(url).expanduser().resolve()), {})
@@ -42,7 +55,7 @@ class Location:
         return cls(url.rstrip("/"), dict(options or {}))
 
     def __str__(self) -> str:
-        return self.url if self.is_local else re.sub(r"(?<=://)[^/]*@|\?.*", "", self.url)
+        return self.url if self.is_local else without_secrets(self.url, {})
 
     def __truediv__(self, name: str) -> "Location":
         return Location(f"{self.url}/{name}", self.options)
@@ -51,13 +64,19 @@ class Location:
     def is_local(self) -> bool:
         return "://" not in self.url
 
-    def open(self) -> tuple[Any, str]:
+    def naming_faults(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.is_local else naming_faults(str(self), self.options)
+
+    @contextmanager
+    def opened(self) -> Iterator[tuple[Any, str]]:
         """The file system, with no stale listings, and this location's path in it."""
         if self.is_local:
-            return fsspec.filesystem("file"), self.url
-        files, path = fsspec.url_to_fs(self.url, **self.options)
-        files.invalidate_cache()
-        return files, path
+            yield fsspec.filesystem("file"), self.url
+            return
+        with self.naming_faults():
+            files, path = fsspec.url_to_fs(self.url, **self.options)
+            files.invalidate_cache()
+            yield files, path
 
     def store(self, *, read_only: bool) -> Store:
         if self.is_local:
@@ -65,26 +84,60 @@ class Location:
         return FsspecStore.from_url(self.url, self.options, read_only=read_only)
 
     def exists(self) -> bool:
-        files, path = self.open()
-        return bool(files.exists(path))
+        """Unlike fsspec's `exists`, this does not take a refusal for absence."""
+        with suppress(FileNotFoundError, NotADirectoryError), self.opened() as (files, path):
+            files.info(path)
+            return True
+        return False
 
-    def is_file(self) -> bool:
-        files, path = self.open()
-        return bool(files.isfile(path))
+    def _entries(self) -> list[dict[str, Any]]:
+        """What is in this folder, or else this file itself. Folder markers are no entries."""
+        with suppress(FileNotFoundError, NotADirectoryError), self.opened() as (files, path):
+            found = files.ls(path, detail=True, **({"refresh": True} if is_s3(files) else {}))
+            markers = (f"{path}/", path) if any(e["name"] != path for e in found) else ()
+            return [
+                entry
+                for entry in found
+                if entry["name"] not in markers and not entry["name"].endswith(_HADOOP_MARKER)
+            ]
+        return []
 
     def children(self) -> list[str]:
-        files, path = self.open()
-        found = files.ls(path, detail=False) if files.exists(path) else []
-        return [name.rstrip("/").rpartition("/")[2] for name in found]
+        return [_last_name(entry) for entry in self._entries()]
+
+    def holds_files(self, ignored: re.Pattern[str] | None = None) -> bool:
+        """Whether this is a file, or has one below it, apart from `ignored` children."""
+        return any(
+            entry["type"] != "directory" or (self / _last_name(entry)).holds_files()
+            for entry in self._entries()
+            if not (ignored and ignored.fullmatch(_last_name(entry)))
+        )
+
+    def file_tags(self) -> dict[str, str | None]:
+        """Each file below, by its relative name, with its ETag if it has one."""
+        with self.opened() as (files, path):
+            found = files.find(path, detail=True)
+        return {
+            name[len(path) + 1 :]: entry.get("ETag")
+            for name, entry in found.items()
+            if not name.endswith(("/", _HADOOP_MARKER)) and entry.get("type") != "directory"
+        }
 
     def remove(self) -> None:
-        """Remove a file or folder. Its name is never read as a pattern."""
-        files, path = self.open()
-        if self.is_local and files.exists(path):
-            files.rm(path, recursive=True)
-        elif not self.is_local:
-            for name in files.find(path):
-                files.rm_file(name)
+        """Remove one of our leftovers, as others may be doing too. On a disk it goes at once."""
+        if self.is_local:
+            path = Path(self.url)
+            with suppress(FileNotFoundError):
+                if path.is_dir():
+                    gone = path.rename(path.with_name(STAGING + uuid.uuid4().hex))
+                    shutil.rmtree(gone, ignore_errors=True)
+                else:
+                    path.unlink()
+            return
+        with self.opened() as (files, folder):
+            for name in files.find(folder):  # `rm` would read the name as a pattern
+                with suppress(FileNotFoundError):
+                    files.rm_file(name)
 
     def read_each(self, names: list[str], buffer: Any = None) -> Iterator[Any]:
         """The bytes of each file here, or None. Local ones are read into `buffer` in turn."""
@@ -97,30 +150,35 @@ class Location:
                     data = None
                 yield data
             return
-        files, path = self.open()
-        paths = [f"{path}/{name}" for name in names]
-        # Asked for a range, s3fs does not first ask for the size.
-        for data in files.cat_ranges(paths, [0] * len(paths), [None] * len(paths)):
-            if isinstance(data, Exception) and not isinstance(data, FileNotFoundError):
-                raise data
-            yield None if isinstance(data, Exception) else data
+        with self.opened() as (files, path):
+            paths = [f"{path}/{name}" for name in names]
+            # Asked for a range, s3fs does not first ask for the size.
+            found = files.cat_ranges(paths, [0] * len(paths), [None] * len(paths))
+            found = list(map(_content, found))
+        yield from found
+
+    def read(self, name: str) -> bytes | None:
+        content: bytes | None = next(self.read_each([name]))
+        return content
 
     def metadata(self) -> dict[str, Any] | None:
         """The Zarr v3 metadata here, as plain JSON."""
-        files, path = self.open()
-        try:
-            document = json.loads(files.cat_file(f"{path}/{METADATA}"))
-        except (FileNotFoundError, NotADirectoryError):
+        return self.parsed(self.read(METADATA))
+
+    def parsed(self, metadata: bytes | None) -> dict[str, Any] | None:
+        if metadata is None:
             return None
-        except ValueError:
-            document = None
-        if not isinstance(document, dict):
-            raise DamagedStoreError(f"{self}/{METADATA} is damaged: it is not Zarr metadata.")
-        return document
+        with suppress(ValueError):
+            if isinstance(document := json.loads(metadata), dict):
+                return document
+        raise DamagedStoreError(f"{self}/{METADATA} is damaged: it is not Zarr metadata.")
 
     def manifest(self) -> Manifest | None:
         """The checked manifest, or None where distmv wrote nothing."""
-        manifest = (self.metadata() or {}).get("attributes", {}).get("distmv")
+        return self.manifest_in(self.metadata())
+
+    def manifest_in(self, metadata: dict[str, Any] | None) -> Manifest | None:
+        manifest = (metadata or {}).get("attributes", {}).get("distmv")
         if manifest is None:
             return None
         keys = manifest if isinstance(manifest, dict) else {}
@@ -135,14 +193,38 @@ class Location:
         return dict(manifest)
 
     def whole_manifest(self, kind: str) -> Manifest | None:
-        manifest = self.manifest()
-        if manifest is None and not self.exists():
-            raise FileNotFoundError(f"There is no store at {self}.")
-        if manifest is not None and not manifest["complete"]:
-            raise DamagedStoreError(f"{self} is incomplete: its write did not finish.")
+        metadata, begun = self.metadata(), False
+        if metadata is None:
+            if not (names := self.children()) and not self.exists():
+                raise FileNotFoundError(f"There is no store at {self}.")
+            metadata = self.metadata()  # a first write may have finished just now
+            begun = metadata is None and any(name.startswith(STAGING) for name in names)
+        manifest = self.manifest_in(metadata)
+        if begun or (manifest is not None and not manifest["complete"]):
+            raise DamagedStoreError(
+                f"{self} is incomplete: its write did not finish, or is still going on."
+            )
         if manifest is not None and manifest["kind"] != kind:
             raise ValueError(f"{self} is a {manifest['kind']} store, not a {kind} store.")
         return manifest
+
+
+def is_s3(files: Any) -> bool:
+    return hasattr(type(files), "call_s3")
+
+
+def _last_name(entry: dict[str, Any]) -> str:
+    return str(entry["name"]).rstrip("/").rpartition("/")[2]
+
+
+def _content(answer: Any) -> Any:
+    if not isinstance(answer, Exception):
+        return answer
+    if http_status(answer) == _EMPTY_RANGE:
+        return b""
+    if isinstance(answer, FileNotFoundError | NotADirectoryError):
+        return None
+    raise answer
 
 
 def natural_order(name: str) -> list[Any]:

@@ -2,9 +2,11 @@
 
 import itertools
 import math
+import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from distmv._blocks.progress import stage
 from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import BLOCK_BYTES, Source, in_chunks, is_sparse, row_bytes
+from distmv._storage.chunks import chunk_key, encode, seal, seals_as_text
 from distmv._storage.location import Location, digest
 from distmv._utils.arrays import Array, Rows, spans
 
@@ -24,11 +27,24 @@ _TEXT_BYTES = 64  # a guess at one label as Python holds it
 
 @dataclass(frozen=True)
 class _Target:
-    location: Location
+    folder: Location
     name: str
     layout: str  # "dense", "text" or "sparse"
     chunk_rows: int
     dtype: np.dtype[Any]
+
+    @property
+    def location(self) -> Location:
+        return self.folder / self.name
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """What the manifest must know of some rows that were written."""
+
+    longest_text: int = 0
+    entries: int = 0
+    seals: dict[int, bytes] = field(default_factory=dict)  # of a block, by its first row
 
 
 def write_members(folder: Location, members: Mapping[str, Source], write_id: str) -> dict[str, Any]:
@@ -39,7 +55,7 @@ def write_members(folder: Location, members: Mapping[str, Source], write_id: str
     records = {}
     for n_rows, group in by_length.items():
         targets, block_rows = _create_all(folder, group, write_id, n_rows)
-        tallies = [(0, 0)] * len(targets)
+        tallies = [_Tally()] * len(targets)
         if n_rows:
             plan = list(spans(n_rows, block_rows))
             tallies = reduce_rows(_write_block, _merge, list(group.values()), targets, plan=plan)
@@ -54,7 +70,7 @@ def append_members(
     """As `write_members`, for dense batches of rows whose total is not known ahead."""
     held = next(batches)
     targets = _create_all(folder, held, write_id, None)[0]
-    tallies, written, chunk_rows = [(0, 0)] * len(targets), 0, targets[0].chunk_rows
+    tallies, written, chunk_rows = [_Tally()] * len(targets), 0, targets[0].chunk_rows
     for batch in itertools.chain(batches, [None]):
         if batch is not None:
             held = {name: np.concatenate([held[name], batch[name]]) for name in held}
@@ -62,12 +78,14 @@ def append_members(
         ready -= 0 if batch is None else ready % chunk_rows
         if ready:
             blocks = [rows[:ready] for rows in held.values()]
-            for target, block in zip(targets, blocks, strict=True):
-                _writable(target.location).resize((written + ready, *block.shape[1:]))
             tallies = _merge(
                 tallies, _write_block(targets, blocks, slice(written, written + ready))
             )
             held, written = {name: rows[ready:] for name, rows in held.items()}, written + ready
+    for target, rows in zip(targets, held.values(), strict=True):
+        with target.location.naming_faults():
+            store = target.location.store(read_only=False)
+            zarr.open_array(store, mode="r+", zarr_format=3).resize((written, *rows.shape[1:]))
     return {
         target.name: _record(target, (written, *rows.shape[1:]), tally, write_id)
         for target, rows, tally in zip(targets, held.values(), tallies, strict=True)
@@ -81,9 +99,10 @@ def _create_all(
     sizes = [_TEXT_BYTES if _layout(s) == "text" else row_bytes(s) for s in group.values()]
     chunk_rows = 2 ** int(math.log2(max(_CHUNK_BYTES / max(sizes), 1)))
     chunk_rows = chunk_rows if n_rows is None else min(chunk_rows, max(n_rows, 1))
-    targets = [_Target(folder / n, n, _layout(s), chunk_rows, s.dtype) for n, s in group.items()]
+    targets = [_Target(folder, n, _layout(s), chunk_rows, s.dtype) for n, s in group.items()]
     for target, source in zip(targets, group.values(), strict=True):
-        _create(target, [n_rows or 0, *map(int, source.shape[1:])], write_id)
+        with target.location.naming_faults():
+            _create(target, [n_rows or 0, *map(int, source.shape[1:])], write_id)
     return targets, in_chunks(int(BLOCK_BYTES / sum(sizes)), chunk_rows)
 
 
@@ -91,6 +110,15 @@ def _layout(source: Source) -> str:
     if is_sparse(source):
         return "sparse"
     return "text" if source.dtype.kind in "OSTU" else "dense"
+
+
+def create_group(location: Location, attributes: dict[str, Any]) -> None:
+    with location.naming_faults():
+        zarr.create_group(location.store(read_only=False), attributes=attributes, zarr_format=3)
+
+
+def _chunk_entries(chunk_rows: int, n_columns: int) -> int:
+    return min(_SPARSE_CHUNK_ENTRIES, chunk_rows * n_columns)
 
 
 def _create(target: _Target, shape: list[int], write_id: str) -> None:
@@ -101,13 +129,13 @@ def _create(target: _Target, shape: list[int], write_id: str) -> None:
     if target.layout == "sparse":
         # One ragged row of entries for each chunk of rows, so that no task waits for an offset.
         ragged = [math.ceil(shape[0] / rows), rows * shape[1]]
-        chunks = [1, min(_SPARSE_CHUNK_ENTRIES, ragged[1])]
+        chunks = [1, _chunk_entries(rows, shape[1])]
         parts = {
             "counts": (shape[:1], [rows], np.dtype(np.int32)),
             "indices": (ragged, chunks, np.dtype(np.int32)),
             "values": (ragged, chunks, dtype),
         }
-        zarr.create_group(target.location.store(read_only=False), attributes=attributes)
+        create_group(target.location, attributes)
     for part, (part_shape, chunks, part_type) in parts.items():
         location = target.location / part if part else target.location
         zarr.create_array(
@@ -122,9 +150,9 @@ def _create(target: _Target, shape: list[int], write_id: str) -> None:
 
 
 def _record(
-    target: _Target, shape: tuple[int, ...], tally: tuple[int, int], write_id: str
+    target: _Target, shape: tuple[int, ...], tally: _Tally, write_id: str
 ) -> dict[str, Any]:
-    (longest, entries), place = tally, target.location
+    longest, place = tally.longest_text, target.location
     parts = {name: place / name for name in ("counts", "indices", "values")}
     dtype = (
         f"<U{max(longest, 1)}" if target.layout == "text" else target.dtype.newbyteorder("=").str
@@ -134,7 +162,8 @@ def _record(
         "shape": list(map(int, shape)),
         "dtype": dtype,
         "chunk_rows": target.chunk_rows,
-        "entries": entries,
+        "entries": tally.entries,
+        "seals": seals_as_text(b"".join(tally.seals[row] for row in sorted(tally.seals))),
         "write": write_id,
         "digests": {
             name: digest(part.metadata() or {}, without="attributes")
@@ -143,35 +172,75 @@ def _record(
     }
 
 
-def _writable(location: Location) -> zarr.Array[Any]:
-    if location.metadata() is None:
-        raise FileNotFoundError(
-            f"{location} cannot be seen from this process. Write to storage that the workers share."
-        )
-    array = zarr.open_array(location.store(read_only=False), mode="r+", zarr_format=3)
-    return array.with_config({"write_empty_chunks": True})  # so an absent chunk means damage
-
-
 @stage("writing")
-def _write_block(targets: list[_Target], blocks: list[Rows], rows: slice) -> list[tuple[int, int]]:
-    """Returns the longest text and the number of sparse entries of each block."""
+def _write_block(targets: list[_Target], blocks: list[Rows], rows: slice) -> list[_Tally]:
     tallies = []
     for target, block in zip(targets, blocks, strict=True):
-        if block.shape[0] != rows.stop - rows.start:  # Zarr would broadcast one row silently
+        if block.shape[0] != rows.stop - rows.start:
             raise ValueError(f"The chunks of {target.name} do not have the sizes it declares.")
         if target.layout != "text" and block.dtype != target.dtype:
             _require_lossless(target, block.data if target.layout == "sparse" else block)
-        if target.layout == "sparse":
-            _write_sparse(target, block, rows)
-            tallies.append((0, int(block.nnz)))
-            continue
-        longest = 0
+        if target.location.metadata() is None:
+            raise FileNotFoundError(
+                f"{target.location} cannot be seen from this process. Write to storage that the "
+                "workers share."
+            )
+        longest, entries = 0, int(block.nnz) if target.layout == "sparse" else 0
         if target.layout == "text":
             block = _text(block, target.name, rows.start)
             longest = int(np.strings.str_len(block).max())
-        _writable(target.location)[rows] = block
-        tallies.append((longest, 0))
+        seals = _write_chunks(target, block, rows.start // target.chunk_rows)
+        tallies.append(_Tally(longest, entries, {rows.start: seals}))
     return tallies
+
+
+def _write_chunks(target: _Target, block: Rows, first: int) -> bytes:
+    """Every chunk is written, even one of zeros, so that an absent one means damage."""
+    seals, unsent = [], {}
+    for number, rows in enumerate(spans(block.shape[0], target.chunk_rows), first):
+        checksums = []
+        for key, values, length in _files(target, block, rows, number):
+            body, checksum = encode(values, length)
+            checksums.append(checksum)
+            if target.folder.is_local:
+                _write_to_disk(target, key, [body, checksum])
+            else:
+                unsent[key] = body + checksum
+        seals.append(seal(checksums))
+    if unsent:
+        with target.location.opened() as (files, path):
+            files.pipe({f"{path}/{key}": content for key, content in unsent.items()})
+    return b"".join(seals)
+
+
+def _files(
+    target: _Target, block: Rows, rows: slice, number: int
+) -> Iterator[tuple[str, Array, int]]:
+    """The key, the values and the full length of each file of one chunk of rows."""
+    if target.layout != "sparse":
+        values = block[rows] if target.layout == "text" else np.asarray(block[rows], target.dtype)
+        if values.size:
+            yield chunk_key(number, block.ndim), values, target.chunk_rows
+        return
+    pointers = block.indptr[rows.start : rows.stop + 1]
+    yield f"counts/c/{number}", np.diff(pointers).astype(np.int32), target.chunk_rows
+    length, stored = _chunk_entries(target.chunk_rows, block.shape[1]), slice(*pointers[[0, -1]])
+    for part, entries in (
+        ("indices", np.asarray(block.indices[stored], np.int32)),
+        ("values", np.asarray(block.data[stored], target.dtype)),
+    ):
+        for position, span in enumerate(spans(len(entries), length)):
+            yield f"{part}/c/{number}/{position}", entries[span], length
+
+
+def _write_to_disk(target: _Target, key: str, parts: Iterable[bytes]) -> None:
+    """A task may be killed, or run twice: it leaves no stray file in the array."""
+    draft, array = Path(target.folder.url, f".{uuid.uuid4().hex}"), Path(target.location.url)
+    with draft.open("wb") as file:
+        file.writelines(parts)
+    for folder in reversed(Path(key).parents[:-1]):  # a removed array is never made anew
+        (array / folder).mkdir(exist_ok=True)
+    draft.replace(array / key)
 
 
 def _require_lossless(target: _Target, values: Array) -> None:
@@ -185,8 +254,11 @@ def _require_lossless(target: _Target, values: Array) -> None:
         )
 
 
-def _merge(first: list[tuple[int, int]], second: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    return [(max(a[0], b[0]), a[1] + b[1]) for a, b in zip(first, second, strict=True)]
+def _merge(first: list[_Tally], second: list[_Tally]) -> list[_Tally]:
+    return [
+        _Tally(max(a.longest_text, b.longest_text), a.entries + b.entries, a.seals | b.seals)
+        for a, b in zip(first, second, strict=True)
+    ]
 
 
 def _text(block: Array, name: str, first_row: int) -> Array:
@@ -195,13 +267,3 @@ def _text(block: Array, name: str, first_row: int) -> Array:
             if not isinstance(value, str):
                 raise ValueError(f"{name} has {value!r} at row {row}, where text was expected.")
     return block.astype(np.dtypes.StringDType())
-
-
-def _write_sparse(target: _Target, block: Rows, rows: slice) -> None:
-    _writable(target.location / "counts")[rows] = np.diff(block.indptr)
-    for part, entries in (("indices", block.indices), ("values", block.data)):
-        array = _writable(target.location / part)
-        for chunk in spans(block.shape[0], target.chunk_rows):
-            stored = entries[block.indptr[chunk.start] : block.indptr[chunk.stop]]
-            if stored.size:
-                array[(rows.start + chunk.start) // target.chunk_rows, : stored.size] = stored

@@ -12,11 +12,18 @@ import pytest
 import zarr
 
 import distmv
-from distmv._storage import commit
+from distmv._storage import commit, moving
 from distmv._storage.location import Location, with_checksum
 from distmv.nonparametric import KCCA
 from tests.samples import assert_same_scores, curved_views
 
+STEPS = [
+    (commit, "swap_metadata"),
+    (moving, "_rename_unless_overtaken"),
+    (moving, "delete_if_unchanged"),
+    (moving, "_copy"),
+    (Location, "remove"),
+]
 OLD = np.arange(60.0).reshape(20, 3)
 
 
@@ -110,7 +117,7 @@ def test_every_step_of_a_commit_leaves_a_whole_store(tmp_path, monkeypatch, remo
             return step
 
         with monkeypatch.context() as patch:
-            for owner, name in ((commit, "_publish"), (commit, "_move"), (Location, "remove")):
+            for owner, name in STEPS:
                 patch.setattr(owner, name, stopping(getattr(owner, name)))
             try:
                 distmv.write_views(path, {"a": 2 * OLD, "c": 2 * OLD}, overwrite=True)
