@@ -56,8 +56,9 @@ class Description:
 
 
 class _DistmvGroup(PlainGroup):
-    def __init__(self, location: Location, manifest: Manifest) -> None:
-        self.location, self.manifest = location, manifest
+    def __init__(self, location: Location, manifest: Manifest, absent_chunks: str) -> None:
+        super().__init__(location, absent_chunks)
+        self.manifest = manifest
         self.entries = {entry["name"]: entry for entry in manifest["content"]["views"]}
         has_ids = "index" in manifest["members"]
         self._ids = StoredRows(location, manifest, "index") if has_ids else None
@@ -91,12 +92,15 @@ class _DistmvGroup(PlainGroup):
         return self.labels("index") if self._ids is None else self._ids.to_dask()
 
 
-def _open(path: PathLike, storage_options: dict[str, Any] | None) -> tuple[PlainGroup, Location]:
+def _open(
+    path: PathLike, storage_options: dict[str, Any] | None, absent_chunks: str = "error"
+) -> tuple[PlainGroup, Location]:
+    if absent_chunks not in ("error", "fill"):
+        raise ValueError(f'absent_chunks must be "error" or "fill", not {absent_chunks!r}.')
     location = Location.of(path, storage_options)
-    manifest = location.whole_manifest("views")
-    return open_foreign(location) if manifest is None else _DistmvGroup(
-        location, manifest
-    ), location
+    if (manifest := location.whole_manifest("views")) is None:
+        return open_foreign(location, absent_chunks), location
+    return _DistmvGroup(location, manifest, absent_chunks), location
 
 
 def _view(group: PlainGroup, location: Location, name: str) -> da.Array:
@@ -109,6 +113,7 @@ def open_views(
     path: PathLike,
     names: str | Sequence[str] | None = None,
     *,
+    absent_chunks: str = "error",
     storage_options: dict[str, Any] | None = None,
 ) -> list[da.Array]:
     """Open the views of a store as lazy arrays.
@@ -121,6 +126,11 @@ def open_views(
     names : str, list of str or None, default=None
         The views to open, in the order wanted. None opens all of them, in their stored order.
         AnnData's are named "X", "layers/<name>" and "obsm/<name>".
+    absent_chunks : {"error", "fill"}, default="error"
+        What to do where another program's Zarr store has no chunks for whole rows of a dense
+        floating-point view. "error" raises when those rows are read, since the store may be half
+        written. "fill" reads them as the fill value, as labels, integers and sparse views always
+        are. In a store that distmv wrote, an absent chunk is always an error.
     storage_options : dict or None, default=None
         Settings for the file system of a URL, such as credentials. They go to fsspec, and are
         never stored.
@@ -149,7 +159,7 @@ def open_views(
     >>> float(proteins.sum().compute())
     12.0
     """
-    group, location = _open(path, storage_options)
+    group, location = _open(path, storage_options, absent_chunks)
     if names is None and not (names := group.view_names()):
         raise ValueError(f"{location} holds no two-dimensional array.")
     return [_view(group, location, name) for name in ([names] if isinstance(names, str) else names)]

@@ -10,8 +10,8 @@ import numpy as np
 import zarr
 
 from distmv._blocks.sources import Reader, as_dask, marked
-from distmv._data.zarr_rows import ZarrRows
-from distmv._storage.location import Location, natural_order
+from distmv._data.zarr_rows import ZarrRows, read_written
+from distmv._storage.location import DamagedStoreError, Location, natural_order
 from distmv._utils.arrays import Array, Rows, plain_rows, spans, stack_rows
 from distmv._utils.extras import require
 
@@ -21,8 +21,8 @@ _COLUMNS_PER_READ = 256
 class PlainGroup:
     """Its views are its two-dimensional arrays, in the natural order of their names."""
 
-    def __init__(self, location: Location) -> None:
-        self.location = location
+    def __init__(self, location: Location, absent_chunks: str) -> None:
+        self.location, self.absent_chunks = location, absent_chunks
 
     def view_names(self) -> list[str]:
         arrays = _open_group(self.location).arrays()
@@ -30,7 +30,10 @@ class PlainGroup:
 
     def array(self, name: str) -> da.Array | None:
         found = _open_group(self.location).get(name)
-        return ZarrRows(found).to_dask() if isinstance(found, zarr.Array) else None
+        # One of our own arrays that no manifest lists is left over from another version.
+        if not isinstance(found, zarr.Array) or "distmv_write" in found.attrs:
+            return None
+        return ZarrRows(found, self.absent_chunks).to_dask()
 
     def labels(self, name: str) -> da.Array | None:
         return self.array(name)
@@ -42,24 +45,26 @@ class PlainGroup:
         return None
 
 
-def open_foreign(location: Location) -> PlainGroup:
+def open_foreign(location: Location, absent_chunks: str) -> PlainGroup:
     if location.is_local and location.url.endswith(".h5ad"):
-        return _AnnData(location)
+        return _AnnData(location, absent_chunks)
     group = _open_group(location)
+    if "distmv" in group.attrs:
+        raise DamagedStoreError(f"{location} was written while it was being opened. Open it again.")
     if group.attrs.get("encoding-type") == "anndata":
-        return _AnnData(location)
+        return _AnnData(location, absent_chunks)
     arrays = [array for _, array in group.arrays()]
-    # Our arrays without our manifest: absent chunks would be read as zeros.
-    if any("distmv_write" in array.attrs for array in arrays) and location.manifest() is None:
-        raise ValueError(f"{location} is damaged: it has lost its manifest.")
+    if any("distmv_write" in array.attrs for array in arrays):
+        raise DamagedStoreError(f"{location} is damaged: it has lost its manifest.")
     if arrays and all(map(_has_named_dimensions, arrays)):
-        return _Xarray(location)
-    return PlainGroup(location)
+        return _Xarray(location, absent_chunks)
+    return PlainGroup(location, absent_chunks)
 
 
 def _open_group(location: Location) -> zarr.Group:
     try:
-        return zarr.open_group(location.store(read_only=True), mode="r")
+        with location.naming_faults():
+            return zarr.open_group(location.store(read_only=True), mode="r")
     except (FileNotFoundError, ValueError) as error:
         raise ValueError(
             f"{location} is not a Zarr group, or is on storage that this process cannot see."
@@ -81,20 +86,27 @@ def _open_dataset(location: Location) -> Any:
 class _XarrayRows(Reader):
     """A variable with its `scale_factor` and `_FillValue` applied."""
 
-    def __init__(self, location: Location, variable: Any) -> None:
+    def __init__(self, location: Location, variable: Any, absent_chunks: str) -> None:
+        self.absent_chunks = absent_chunks
         self.location, self.name, self.shape = location, variable.name, variable.shape
         self.dtype = np.dtype(object if variable.dtype.kind == "T" else variable.dtype)
         self.is_remote = not location.is_local
         self.chunk_rows = variable.encoding["chunks"][0]
 
     def read(self, rows: slice) -> Array:
-        return np.asarray(_open_dataset(self.location)[self.name].variable[rows], self.dtype)
+        variable = _open_dataset(self.location)[self.name].variable
+        return read_written(
+            lambda: np.asarray(variable[rows], self.dtype),
+            lambda: zarr.open_array(self.location.store(read_only=True), path=self.name, mode="r"),
+            rows,
+            self.absent_chunks,
+        )
 
 
 class _Xarray(PlainGroup):
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, absent_chunks: str) -> None:
         self.location, self.dataset = location, _open_dataset(location)
-        self._reader = cache(lambda name: _XarrayRows(location, self.dataset[name]))
+        self._reader = cache(lambda name: _XarrayRows(location, self.dataset[name], absent_chunks))
 
     def view_names(self) -> list[str]:
         names = [name for name, variable in self.dataset.data_vars.items() if variable.ndim == 2]
@@ -153,8 +165,9 @@ class _AnnDataTable(Reader):
 
 
 class _AnnDataRows(Reader):
-    def __init__(self, location: Location, name: str, element: Any) -> None:
+    def __init__(self, location: Location, name: str, element: Any, absent_chunks: str) -> None:
         self.location, self.name = location, name
+        self.absent_chunks = absent_chunks if isinstance(element, zarr.Array) else "fill"
         self.is_remote = not location.is_local
         self.layout = element.attrs["encoding-type"]
         if self.layout == "array":
@@ -168,7 +181,10 @@ class _AnnDataRows(Reader):
     def read(self, rows: slice) -> Rows:
         with _open_anndata(self.location) as (readers, root):
             if self.layout == "array":
-                return np.asarray(root[self.name][rows])
+                array = root[self.name]
+                return read_written(
+                    lambda: np.asarray(array[rows]), lambda: array, rows, self.absent_chunks
+                )
             matrix = readers.sparse_dataset(root[self.name])
             if self.layout == "csr_matrix":
                 return plain_rows(matrix[rows])
@@ -180,7 +196,7 @@ class _AnnDataRows(Reader):
 class _AnnData(PlainGroup):
     """Its views are "X", "layers/<name>" and "obsm/<name>". Its labels are columns of `obs`."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, absent_chunks: str) -> None:
         self.location = location
         self._readers: dict[str, Reader] = {}
         with _open_anndata(location) as (_, root):
@@ -190,7 +206,7 @@ class _AnnData(PlainGroup):
             for name in names:
                 kind = root[name].attrs.get("encoding-type")
                 if kind in ("array", "csr_matrix", "csc_matrix"):
-                    self._readers[name] = _AnnDataRows(location, name, root[name])
+                    self._readers[name] = _AnnDataRows(location, name, root[name], absent_chunks)
                 elif kind == "dataframe":
                     self._readers[name] = _AnnDataTable(location, name)
 

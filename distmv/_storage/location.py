@@ -41,12 +41,12 @@ class Location:
 
     @classmethod
     def of(cls, path: Any, options: dict[str, Any] | None) -> "Location":
-        """`path` may bring options: it may be an fsspec mapper, or a `upath.UPath`."""
+        """`path` may bring its options with it, as an fsspec mapper does."""
+        if isinstance(path, Location):
+            return path
         if isinstance(path, fsspec.FSMap):
             options = {**path.fs.storage_options, **(options or {})}
             path = path.fs.unstrip_protocol(path.root)
-        elif hasattr(path, "storage_options"):
-            path, options = str(path), {**path.storage_options, **(options or {})}
         url = os.fspath(path).removeprefix("file://").removeprefix("local://")
         if "://" not in url:  # workers may start in another folder
             return cls(str(Path(url).expanduser().resolve()), {})

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from distmv._blocks.sources import Reader
 from distmv._storage.chunks import OVERHEAD_BYTES, chunk_key, decode, seal, seal_from_text
-from distmv._storage.location import DamagedStoreError, Location, Manifest, digest
+from distmv._storage.location import METADATA, DamagedStoreError, Location, Manifest, digest
 from distmv._utils.arrays import Array, Rows, spans, stack_rows
 from distmv._utils.scratch import scratch
 
@@ -47,6 +47,9 @@ class StoredRows(Reader):
                 block = block[start - first : stop - first]
         if "seals" not in self.record:  # a writer takes the metadata away before any chunk
             self._checked_metadata()
+        # Replaced arrays stay a while, and must not meet labels opened from the new version.
+        if start == 0 and self.record["write"].encode() not in (self.store.read(METADATA) or b""):
+            self._refuse("is damaged: its manifest has changed")
         return block
 
     def _dense(self, start: int, stop: int, numbers: range) -> Array:

@@ -17,6 +17,8 @@ MODELS = {
     "nca": "neighbors.NeighborhoodComponentsAnalysis",
     "nca-classifier": "neighbors.NCAClassifier",
 }
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_TEXT_OPTION = re.compile(r"key|secret|token|pass|user|name|profile|project|account|_id$", re.I)
 _EXAMPLE = """example:
   distmv import study.zarr rna.csv protein.parquet --id sample --label subtype
   distmv search kcca study.zarr model.zarr --set kernel=rbf --grid c=0.01,0.1 --workers 4
@@ -52,6 +54,18 @@ def _pair(text: str) -> tuple[str, str]:
 def _setting(text: str) -> tuple[str, Any]:
     name, value = _pair(text)
     return name, _value(value)
+
+
+def _storage_option(text: str) -> tuple[str, Any]:
+    """True, false, none, a number or a JSON object. A name or secret may look like a number."""
+    name, value = _pair(text)
+    if value.lower() in _WORDS:
+        return name, _WORDS[value.lower()]
+    is_number = re.fullmatch(r"\d+(\.\d+)?", value) and not _TEXT_OPTION.search(name)
+    if is_number or value.startswith("{"):
+        with suppress(ValueError):
+            return name, json.loads(value)
+    return name, value
 
 
 def parser() -> argparse.ArgumentParser:
@@ -145,6 +159,12 @@ def _views(command: argparse.ArgumentParser) -> None:
     command.add_argument("--views", nargs="+", metavar="NAME", help=summary)
     summary = "the labels that NCA learns from, and that scores are written with"
     command.add_argument("--labels", default="labels", metavar="NAME", help=summary)
+    command.add_argument(
+        "--absent-chunks",
+        choices=["error", "fill"],
+        default="error",
+        help="where another program's store has no chunks for whole rows (default: error)",
+    )
 
 
 def _overwrite(command: argparse.ArgumentParser) -> None:
@@ -158,11 +178,11 @@ def _general(command: argparse.ArgumentParser) -> None:
     add("--traceback", action="store_true", help="show an error in full")
     add(
         "--storage-option",
-        type=_pair,
+        type=_storage_option,
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="for fsspec",
+        help="for fsspec, such as anon=false or endpoint_url=URL; repeatable",
     )
     group = command.add_argument_group("where to run (default: on this machine's threads)")
     where = group.add_mutually_exclusive_group().add_argument

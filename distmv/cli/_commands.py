@@ -71,7 +71,8 @@ def _data(arguments: Namespace, options: dict[str, Any], model: Any) -> tuple[li
     if set(names) == {"-"}:
         raise ValueError(f"The store has none of the model's views. Order {stored} with --views.")
     present = [name for name in names if name != "-"]
-    opened = iter(distmv.open_views(arguments.store, present, storage_options=options))
+    settings = {"absent_chunks": arguments.absent_chunks, "storage_options": options}
+    opened = iter(distmv.open_views(arguments.store, present, **settings))
     views = [None if name == "-" else next(opened) for name in names]
     if hasattr(model, "latent_dimensions"):
         return names, views
@@ -90,12 +91,16 @@ def _estimator(arguments: Namespace) -> Any:
     return attrgetter(MODELS[arguments.kind])(distmv)().set_params(**dict(arguments.set))
 
 
+def _checkpoint(arguments: Namespace, options: dict[str, Any]) -> Location | None:
+    return Location.of(arguments.checkpoint, options) if arguments.checkpoint else None
+
+
 def _check_output(arguments: Namespace, options: dict[str, Any]) -> None:
     """Fail before hours of work, not after them."""
-    path, checkpoint = arguments.model, arguments.checkpoint
-    if checkpoint and Path(checkpoint).resolve().is_relative_to(Path(path).resolve()):
+    model, checkpoint = Location.of(arguments.model, options), _checkpoint(arguments, options)
+    if checkpoint and Path(checkpoint.url).is_relative_to(model.url):
         raise ValueError("The checkpoint needs a path of its own, outside the model's.")
-    require_writable(Location.of(path, options), "model", overwrite=arguments.overwrite)
+    require_writable(model, "model", overwrite=arguments.overwrite)
 
 
 def _save(model: Any, names: list[str], arguments: Namespace, options: dict[str, Any]) -> Result:
@@ -115,7 +120,8 @@ def _fit(arguments: Namespace, options: dict[str, Any]) -> Result:
     if arguments.checkpoint and labels is None:
         raise ValueError("--checkpoint is for NCA and for searches. This model is not iterative.")
     _check_output(arguments, options)
-    model.fit(data, labels, **({"checkpoint": arguments.checkpoint} if labels is not None else {}))
+    kept = {} if labels is None else {"checkpoint": _checkpoint(arguments, options)}
+    model.fit(data, labels, **kept)
     return _save(model, names, arguments, options)
 
 
@@ -132,7 +138,8 @@ def _search(arguments: Namespace, options: dict[str, Any]) -> Result:
     if arguments.groups is not None:
         groups = distmv.open_labels(arguments.store, arguments.groups, storage_options=options)
     _check_output(arguments, options)
-    results = search.fit(data, labels, groups=groups, checkpoint=arguments.checkpoint).cv_results_
+    search.fit(data, labels, groups=groups, checkpoint=_checkpoint(arguments, options))
+    results = search.cv_results_
     scores = zip(results["params"], results["mean_test_score"].tolist(), strict=True)
     return {
         "best_params": search.best_params_,

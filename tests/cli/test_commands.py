@@ -9,6 +9,7 @@ import zarr
 
 import distmv
 from distmv.cli import main
+from distmv.cli._arguments import parser
 from tests.samples import assert_same_scores, curved_views
 
 VIEWS = curved_views(120, n_views=3)
@@ -123,3 +124,18 @@ def test_values_by_view_in_a_grid_and_views_of_other_names(command):
     command("import other x=b.csv y=a.csv --id id --drop kind")
     assert "none of the model's views" in command("score m other")
     assert command("score m other --views y x")["score"] > 0.9
+
+
+def test_absent_chunks_are_filled_only_if_asked(command):
+    group = zarr.open_group("theirs")
+    for name, view in zip("ab", VIEWS, strict=False):
+        group.create_array(name, shape=view.shape, chunks=(40, 3), dtype="f8")[:80] = view[:80]
+    assert "--absent-chunks fill" in command("fit kcca theirs m")
+    assert command("fit kcca theirs m --absent-chunks fill")["view_names"] == ["a", "b"]
+
+
+def test_storage_options_have_their_types():
+    given = ["anon=false", "use_ssl=True", "port=22", "secret=123", "key=a,b", 'more={"a": 1}']
+    arguments = parser().parse_args(["info", "s", *(f"--storage-option={o}" for o in given)])
+    values = [value for _, value in arguments.storage_option]
+    assert values == [False, True, 22, "123", "a,b", {"a": 1}]

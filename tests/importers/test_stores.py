@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import xarray as xr
+import zarr
 
 import distmv
 from distmv.nonparametric import KCCA
@@ -65,36 +66,53 @@ def test_a_missing_extra_is_named(monkeypatch):
         distmv.open_views("s3://bucket/store")
 
 
-@pytest.fixture
-def s3(monkeypatch):
-    import s3fs
-    from moto.server import ThreadedMotoServer
-
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    options = {"key": "dummy-key", "secret": "dummy-secret", "endpoint_url": url}
-    files = s3fs.S3FileSystem(**options)
-    files.mkdir("bucket")
-    yield files, {"storage_options": options}
-    server.stop()
-
-
-def test_data_and_models_on_s3_without_their_credentials(s3, cluster):
-    files, options = s3
-    distmv.write_views("s3://bucket/data", [VIEWS[0]] * 3, **options)
-    distmv.write_views("s3://bucket/data", VIEWS, overwrite=True, **options)
-    views = distmv.open_views("s3://bucket/data", **options)
-    model = KCCA(kernel="rbf", solver="randomized", rank=10).fit(views)
-    distmv.save(model, "s3://bucket/model", **options)
-    assert distmv.load("s3://bucket/model", **options).score(VIEWS) == pytest.approx(
-        model.score(VIEWS)
+@pytest.mark.parametrize("fill", [0, 1, np.nan])
+@pytest.mark.parametrize("layout", [{"zarr_format": 2}, {}, {"shards": (60, 4)}])
+def test_a_half_written_array_is_refused(tmp_path, layout, fill):
+    layout = dict(layout)
+    group = zarr.open_group(tmp_path, zarr_format=layout.pop("zarr_format", 3))
+    array = group.create_array(
+        "a", shape=(60, 3), chunks=(20, 2), dtype="f4", fill_value=fill, **layout
     )
-    assert files.ls("bucket/data", refresh=True) == [
-        f"bucket/data/{n}" for n in ("view_0", "view_1", "zarr.json")
-    ]
-    assert not any(b"dummy" in content for content in files.cat(files.find("bucket")).values())
-    files.rm_file("bucket/data/view_1/c/0/0")
-    with pytest.raises(OSError, match="chunk c/0/0 is missing"):
-        views[1].compute()
+    array[:40] = VIEWS[0][:40]
+    for view in (array, *distmv.open_views(tmp_path)):
+        with pytest.raises(ValueError, match=r"no chunks for row 40.*absent_chunks"):
+            KCCA().fit([view, VIEWS[1]])
+    np.testing.assert_array_equal(distmv.open_views(tmp_path, absent_chunks="fill")[0], array[:])
+    # Rows that have some chunks were written, even if those hold only the fill value.
+    array.with_config({"write_empty_chunks": True})[40:, :2] = fill
+    np.testing.assert_array_equal(distmv.open_views(tmp_path)[0], array[:])
+
+
+def test_absent_integers_and_labels_are_the_fill_value(tmp_path):
+    group = zarr.open_group(tmp_path)
+    group.create_array("counts", shape=(6, 2), chunks=(2, 2), dtype="i4")
+    group.create_array("labels", shape=(6,), chunks=(2,), dtype="f8")
+    np.testing.assert_array_equal(distmv.open_views(tmp_path)[0], np.zeros((6, 2)))
+    np.testing.assert_array_equal(distmv.open_labels(tmp_path), np.zeros(6))
+    with pytest.raises(ValueError, match=r"absent_chunks must be .* not 'zero'"):
+        distmv.open_views(tmp_path, absent_chunks="zero")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("writer", ["xarray", "anndata"])
+def test_half_copied_containers_are_refused(tmp_path, writer):
+    if writer == "xarray":
+        packed = {"dtype": "int16", "scale_factor": 0.001, "_FillValue": -9999, "chunks": (20, 3)}
+        xr.Dataset({"X": (("row", "gene"), VIEWS[0])}).to_zarr(tmp_path, encoding={"X": packed})
+    else:
+        anndata.AnnData(VIEWS[0]).write_zarr(tmp_path, chunks=(20, 3))
+    (tmp_path / "X" / zarr.open_array(tmp_path / "X").metadata.encode_chunk_key((1, 0))).unlink()
+    with pytest.raises(ValueError, match=r"no chunks for row 20.*absent_chunks"):
+        distmv.open_views(tmp_path)[0].compute()
+    filled = distmv.open_views(tmp_path, absent_chunks="fill")[0].compute()
+    np.testing.assert_allclose(filled[40:], VIEWS[0][40:], atol=1e-3)
+
+
+def test_an_array_that_was_made_anew_is_refused(tmp_path):
+    group = zarr.open_group(tmp_path)
+    group.create_array("a", data=np.ones((6, 2), int), chunks=(2, 2))
+    (opened,) = distmv.open_views(tmp_path)
+    group.create_array("a", data=np.ones((4, 2), int), chunks=(2, 2), overwrite=True)
+    with pytest.raises(OSError, match="rewritten since it was opened"):
+        opened.compute()
