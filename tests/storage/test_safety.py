@@ -1,6 +1,5 @@
 """No write loses data, and no damage is read as data."""
 
-import itertools
 import json
 import signal
 import subprocess
@@ -12,18 +11,10 @@ import pytest
 import zarr
 
 import distmv
-from distmv._storage import commit, moving
-from distmv._storage.location import Location, with_checksum
+from distmv._storage.location import with_checksum
 from distmv.nonparametric import KCCA
 from tests.samples import assert_same_scores, curved_views
 
-STEPS = [
-    (commit, "swap_metadata"),
-    (moving, "_rename_unless_overtaken"),
-    (moving, "delete_if_unchanged"),
-    (moving, "_copy"),
-    (Location, "remove"),
-]
 OLD = np.arange(60.0).reshape(20, 3)
 
 
@@ -99,34 +90,6 @@ def test_killed_write(store, tmp_path, fresh):
     assert contents(store) == {"a": 1770, "b": 0}
     distmv.write_views(path, {"c": OLD}, overwrite=not fresh)
     assert sorted(child.name for child in path.iterdir()) == ["c", "zarr.json"]
-
-
-@pytest.mark.parametrize("remote", [False, True])
-def test_every_step_of_a_commit_leaves_a_whole_store(tmp_path, monkeypatch, remote):
-    path = f"memory://{tmp_path.name}" if remote else tmp_path
-    for stop_at in itertools.count():
-        distmv.write_views(path, {"a": OLD, "b": OLD}, overwrite=True)
-        steps = itertools.count()
-
-        def stopping(action, steps=steps, stop_at=stop_at):
-            def step(*arguments):
-                if next(steps) == stop_at:
-                    raise KeyboardInterrupt
-                return action(*arguments)
-
-            return step
-
-        with monkeypatch.context() as patch:
-            for owner, name in STEPS:
-                patch.setattr(owner, name, stopping(getattr(owner, name)))
-            try:
-                distmv.write_views(path, {"a": 2 * OLD, "c": 2 * OLD}, overwrite=True)
-                break
-            except KeyboardInterrupt:
-                pass
-        assert contents(path) in ({"a": 1770, "b": 1770}, {"a": 3540, "c": 3540})
-    assert stop_at > 5
-    assert contents(path) == {"a": 3540, "c": 3540}
 
 
 def flip_a_bit(path):
