@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from distmv._blocks.memory import LOOP_BYTES, Plan, require_memory
+from distmv._blocks.runner import persisted
+from distmv._blocks.snapshots import derived, is_worth_copying, lazy_copy
 from distmv._blocks.sources import BLOCK_BYTES, Source, as_dask, is_lazy, row_bytes
 from distmv._cca.features.columns import ColumnFeatures
 from distmv._cca.problem import Problem, Solution, WhitenedViews
@@ -124,11 +126,15 @@ class _Basis:
             gains,
         )
 
+    def extension(self) -> GraphProjection:
+        """The map to all the functions."""
+        return self.projection(np.eye(len(self.gains)))
+
     def projection(self, weights: Array, offset: Array | float = 0) -> GraphProjection:
         tables = [self.functions @ mix - offset for mix in (weights, self.gains[:, None] * weights)]
         tables.append(self.squared_radii)
         if is_lazy(self.reference):
-            return GraphProjection(self.rule, as_dask(self.reference), *map(as_dask, tables))
+            return GraphProjection(self.rule, as_dask(self.reference), *map(lazy_copy, tables))
         return GraphProjection(self.rule, self.reference, *tables)
 
 
@@ -161,11 +167,20 @@ class GraphProblem(Problem):
 
     def embeddings(self, solution: Solution, views: Sequence[View]) -> list[Any]:
         """The training scores, lazy for a lazy view."""
-        parts = zip(views, self.features, solution.weights, self.scored.means, strict=True)
-        return [
-            (as_dask(features) if is_lazy(view.source) else features) @ weights - mean @ weights
-            for view, features, weights, mean in parts
-        ]
+        return [self._embedding(i, view, solution.weights[i]) for i, view in enumerate(views)]
+
+    def _embedding(self, number: int, view: View, weights: Array) -> Any:
+        features, offset = self.features[number], self.scored.means[number] @ weights
+        if not is_lazy(features):
+            scores = features @ weights - offset
+            return lazy_copy(scores) if is_lazy(view.source) else scores
+
+        def scores_of(rows: Source) -> Any:
+            if rows is view.source:
+                return features @ weights - offset
+            return self.bases[number].extension().apply(View(view.name, rows)) @ weights - offset
+
+        return derived(scores_of, view.source)
 
 
 def manifold_problem(
@@ -200,8 +215,10 @@ def manifold_problem(
         scored = _moments(features)
         coupled = replace(scored, products=[[a.T @ b for b in vectors] for a in vectors])
     else:
-        maps = [basis.projection(np.eye(len(basis.gains))) for basis in bases]
+        maps = [basis.extension() for basis in bases]
         features = [extend.apply(view) for extend, view in zip(maps, views, strict=True)]
+        if all(map(is_worth_copying, features)):  # `embedding_` then needs no second search
+            features = persisted(*features)
         sampled = [
             extend(summary.sample[:n_sampled])
             for extend, summary in zip(maps, summaries, strict=True)

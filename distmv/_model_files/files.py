@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from distmv._blocks.runner import gather_rows
+from distmv._estimators.state import detached_kernel
 from distmv._model_files.encoding import ESTIMATOR_NAMES, ModelDecoder, ModelEncoder
 from distmv._model_files.migrations import migrated
 from distmv._storage.commit import write_store
@@ -73,6 +74,8 @@ def load(
     """Read an estimator that `save` wrote, in this release or an earlier one.
 
     Loading builds only distmv's own classes. It never unpickles, and takes no code from the file.
+    The model does not need the file afterwards, unless it has an array of over 256 MiB that was
+    lazy when it was saved. That is read as it is needed, and raises if the file has been replaced.
 
     Parameters
     ----------
@@ -154,7 +157,7 @@ def _restore_kernels(model: Any, given: Any, location: Location) -> None:
                 f"view {view} of the model at {location} has a custom kernel, and code is never "
                 "stored. Pass the same function again: load(path, kernel=function)."
             )
-        projection.kernel = replace(projection.kernel, function=function)
+        projection.kernel = detached_kernel(replace(projection.kernel, function=function))
         if isinstance(model.kernel, list | tuple):
             model.kernel = [
                 function if i == view else kernel for i, kernel in enumerate(model.kernel)

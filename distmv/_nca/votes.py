@@ -10,6 +10,7 @@ from distmv._blocks.pairs import read_pairs, reduce_against
 from distmv._blocks.patterns import map_blocks, share
 from distmv._blocks.progress import stage
 from distmv._blocks.runner import map_rows
+from distmv._blocks.snapshots import derived
 from distmv._blocks.sources import is_lazy
 from distmv._data.labels import encode
 from distmv._data.views import View
@@ -36,7 +37,8 @@ class Voters:
     @classmethod
     def of(cls, projection: LinearProjection, view: View, labels: View, classes: Array) -> "Voters":
         numbers = map_rows(_encode_block, [labels.source], classes, row_shape=(), dtype=np.int32)
-        return cls(projection, projection.apply(view), numbers, len(classes))
+        points = derived(lambda rows: projection.apply(View(view.name, rows)), view.source)
+        return cls(projection, points, numbers, len(classes))
 
     def probabilities(self, view: View) -> Any:
         return self._poll(view, _shares, (self.n_classes,), np.float64)

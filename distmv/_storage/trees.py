@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
+from distmv._blocks.snapshots import is_worth_copying, lazy_copy
 from distmv._blocks.sources import Reader, Source, is_lazy, plain_source
 from distmv._storage.fields import require_known
 from distmv._storage.location import Location, Manifest
@@ -26,7 +27,11 @@ class Encoder:
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, np.generic):
-            value = value.item()
+            value = float(value) if isinstance(value, np.floating) else value.item()
+        if isinstance(value, bytes):
+            return {"bytes": value.hex()}
+        if isinstance(value, complex):
+            return {"complex": self([value.real, value.imag])}
         if isinstance(value, float) and not math.isfinite(value):
             return {"float": str(value)}
         if value is None or isinstance(value, bool | int | float | str):
@@ -56,10 +61,14 @@ class Encoder:
         return {name: self(value) for name, value in values.items()}
 
     def _array(self, array: Any) -> Any:
+        is_numbers = array.dtype.kind in "biuf" and array.dtype.itemsize <= 8
         if isinstance(array, np.ndarray) and (
-            array.size <= _LARGEST_INLINE_ARRAY or array.dtype.kind == "O"
+            array.size <= _LARGEST_INLINE_ARRAY or not is_numbers
         ):
-            values = self(array.ravel().tolist())
+            if array.dtype.kind == "V":
+                raise TypeError(f"An array of type {array.dtype} cannot be saved.")
+            plain = array.astype(np.int64) if array.dtype.kind in "mM" else array
+            values = self(plain.ravel().tolist())
             return {"values": values, "dtype": array.dtype.str, "shape": list(array.shape)}
         name = f"array_{len(self.members)}"
         self.members[name] = plain_source(array)
@@ -79,15 +88,24 @@ class Decoder:
                 return [self(item) for item in node]
             case {"float": text}:
                 return float(text)
+            case {"bytes": digits}:
+                return bytes.fromhex(digits)
+            case {"complex": parts}:
+                return complex(*self(parts))
             case {"tuple": items}:
                 return tuple(self(items))
             case {"dict": pairs}:
                 return dict(self(pairs))
             case {"values": values, "dtype": dtype, "shape": shape}:
-                return np.fromiter(self(values), dtype, len(values)).reshape(shape)
+                plain = np.int64 if np.dtype(dtype).kind in "mM" else dtype
+                array = np.fromiter(self(values), plain, len(values))
+                return array.astype(dtype, copy=False).reshape(shape)
             case {"array": name, "lazy": lazy}:
                 reader = StoredRows(self.location, self.manifest, name)
-                return reader.to_dask() if lazy else reader.read(slice(0, reader.shape[0]))
+                if lazy and not is_worth_copying(reader):
+                    return reader.to_dask()  # which raises once the store has been rewritten
+                rows = reader.read(slice(0, reader.shape[0]))
+                return lazy_copy(rows) if lazy else rows
             case {"function": _}:
                 return None
             case dict():

@@ -18,6 +18,7 @@ from distmv._data.views import View, as_view, require_columns
 from distmv._estimators.docstrings import fill_docstring
 from distmv._estimators.output import FrameOutput
 from distmv._estimators.searching import SearchSupport
+from distmv._estimators.state import DetachedState
 from distmv._linalg.columns import Scaling
 from distmv._nca.ascent import AscentSettings, AscentState
 from distmv._nca.fit import NCAFit, NCAPlan, plan_nca
@@ -105,6 +106,7 @@ TABLE = """
 @fill_docstring(parameters=NCA_PARAMETERS, attributes=NCA_ATTRIBUTES, references=NCA_REFERENCES)
 class NeighborhoodComponentsAnalysis(
     FrameOutput,
+    DetachedState,
     ClassNamePrefixFeaturesOutMixin,  # type: ignore[misc]
     TransformerMixin,  # type: ignore[misc]
     BaseEstimator,  # type: ignore[misc]
@@ -236,6 +238,7 @@ class NeighborhoodComponentsAnalysis(
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
         self._keep_rows(view, labels, classes, fit.scaling.shift)
+        self._detach()
         _warn_if_unfinished(ascent, plan, settings)
         return self
 

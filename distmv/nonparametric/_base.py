@@ -17,6 +17,7 @@ from distmv._data.views import View, as_view, require_columns
 from distmv._estimators.docstrings import fill_docstring
 from distmv._estimators.output import FrameOutput
 from distmv._estimators.searching import SearchSupport
+from distmv._estimators.state import DetachedState
 from distmv._linalg.covariance import mean_correlations
 from distmv._projections.base import Projection
 from distmv._projections.regression import Regression
@@ -60,7 +61,7 @@ _IGNORED_Y = """
 """
 
 
-class MultiViewEstimator(FrameOutput, BaseEstimator, ABC):  # type: ignore[misc]
+class MultiViewEstimator(FrameOutput, DetachedState, BaseEstimator, ABC):  # type: ignore[misc]
     latent_dimensions: int
     projections_: list[Projection]
     # The parameters that the problem does not depend on, but only its solution.
@@ -81,6 +82,7 @@ class MultiViewEstimator(FrameOutput, BaseEstimator, ABC):  # type: ignore[misc]
             The fitted model.
         """
         self._fit(Study.of_views(views))
+        self._detach()
         return self
 
     def _fit(self, study: Study, problem: Problem | None = None) -> None:

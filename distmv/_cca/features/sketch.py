@@ -34,7 +34,7 @@ _FAINTEST = {"float32": 1e-6, "float64": 1e-12}
 
 
 class SketchSpace(FeatureSpace):
-    """Holds Y = KΩ, of n × rank numbers, on the workers for as long as the fit lasts."""
+    """Holds Ω and Y = KΩ, each of n × rank numbers, on the workers for as long as the fit lasts."""
 
     features: LandmarkFeatures
 
@@ -48,7 +48,7 @@ class SketchSpace(FeatureSpace):
         # Ω = Φ (ΦᵀΦ)⁻¹ makes ΩᵀKΩ nearly the identity, which spares Y any cancellation.
         values, vectors, _ = positive_part(covariance, _FAINTEST[dtype.name] * covariance.trace())
         state = (landmarks.features, moments.means[0], (vectors / values).astype(dtype))
-        self._test = map_rows(
+        test = map_rows(
             _test_rows,
             [view.source],
             state,
@@ -60,11 +60,11 @@ class SketchSpace(FeatureSpace):
         if self._kernel.is_precomputed:
             self._reference = np.arange(view.n_rows)
         product = KernelProjection(
-            self._kernel, self._reference, self._test, np.zeros(len(values)), self._float32
+            self._kernel, self._reference, test, np.zeros(len(values)), self._float32
         )
-        self.source, test = persisted(product.apply(view, dtype), self._test)
+        self.source, self._test = persisted(product.apply(view, dtype), test)
 
-        core = reduce_rows(_cross, add, [test, self.source], row_work=4 * len(values) ** 2)
+        core = reduce_rows(_cross, add, [self._test, self.source], row_work=4 * len(values) ** 2)
         values, vectors = scipy.linalg.eigh((core + core.T) / 2, driver="evd", check_finite=False)
         clear = values > 1e-3  # they are 1 or more unless the kernel is indefinite
         whitener = (vectors[:, clear] / np.sqrt(values[clear])).T.astype(dtype)
