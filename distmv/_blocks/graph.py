@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import dask.array as da
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 
 from distmv._blocks import execution
@@ -50,6 +50,7 @@ class Graph:
     def __init__(self, *, in_process: bool = False) -> None:
         self.in_process = in_process
         self.nodes: dict[Any, Any] = {}
+        self._futures: dict[Any, Any] = {}
         self._steps: list[Any] = []
         self._stages: Counter[str] = Counter()
         self._suffix = fresh_name("")
@@ -94,6 +95,10 @@ class Graph:
             layers = HighLevelGraph.merge(*[array.__dask_graph__() for array in arrays.values()])
             keys = [array.__dask_keys__() for array in arrays.values()]
             self.nodes.update(da.Array.__dask_optimize__(layers, keys))
+            # Optimising drops persisted blocks' futures, without which a cluster forgets them.
+            for layer in layers.layers.values():
+                if isinstance(layer, MaterializedLayer):
+                    self._futures |= {k: v for k, v in layer.items() if isinstance(v, TaskRef)}
         columns = []
         for position, source in enumerate(sources):
             if position in arrays:
@@ -154,7 +159,7 @@ class Graph:
     ) -> da.Array:
         """A lazy array whose chunk (i, j) is the task `parts[i][j]`, which nothing else uses."""
         name = fresh_name("distmv")
-        nodes = dict(self.nodes)
+        nodes = self._futures | self.nodes
         for down, row in enumerate(parts):
             for across, part in enumerate(row):
                 key = (name, down, across)[: 1 + len(chunks)]

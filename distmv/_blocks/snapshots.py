@@ -35,9 +35,7 @@ def snapshot(source: Source) -> Any:
         return source
     source = plain_source(source)
     if not is_worth_copying(source):
-        checked, size = _checked(source)
-        if size > LARGEST_COPY_BYTES:  # only a pass tells how dense a sparse Dask array is
-            return _marked(checked)
+        return _marked(_checked(source))
     rows = in_memory(source)
     return lazy_copy(rows.copy() if sp.issparse(rows) else rows)
 
@@ -56,7 +54,7 @@ def derived(compute: Callable[[Source], Any], source: Source) -> Any:
     result = compute(source)
     if not is_lazy(result) or is_worth_copying(result):
         return result
-    return _marked(compute(_checked(source)[0]))
+    return _marked(compute(_checked(source)))
 
 
 def _marked(array: Any) -> Any:
@@ -64,14 +62,13 @@ def _marked(array: Any) -> Any:
     return array
 
 
-def _checked(source: Source) -> tuple[Any, int]:
-    """The source with a check on each block, and its size in bytes."""
+def _checked(source: Source) -> Any:
+    """The source with a check on each block."""
     plan = plan_blocks([source], 0)
-    digests, sizes = zip(*reduce_rows(_digest_and_size, add, [source], plan=plan), strict=True)
+    digests = reduce_rows(_listed_digest, add, [source], plan=plan)
     blocks = read_blocks(graph := Graph(), [source], plan)
     same = map_blocks(_require_same, blocks, blocks.rows, Blocks(graph, plan, digests))
-    array = same.to_array(source.shape[1:], source.dtype, lazy=True, sparse=is_sparse(source))
-    return array, sum(sizes)
+    return same.to_array(source.shape[1:], source.dtype, lazy=True, sparse=is_sparse(source))
 
 
 def _digest(block: Rows) -> int:
@@ -79,10 +76,8 @@ def _digest(block: Rows) -> int:
     return int((marks[None] @ np.arange(1, 2 * len(marks), 2, dtype=np.uint64))[0])
 
 
-def _digest_and_size(_: None, blocks: list[Rows], rows: slice) -> list[tuple[int, int]]:
-    (block,) = blocks
-    size = block.data.nbytes + block.indices.nbytes if sp.issparse(block) else block.nbytes
-    return [(_digest(block), size)]
+def _listed_digest(_: None, blocks: list[Rows], rows: slice) -> list[int]:
+    return [_digest(blocks[0])]
 
 
 def _require_same(blocks: list[Rows], rows: slice, digest: int) -> Rows:

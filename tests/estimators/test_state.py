@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import zarr
-from distributed import Client
+from distributed import Client, futures_of
 from sklearn.base import clone
 
 import distmv
@@ -106,6 +106,13 @@ def test_cluster_may_close():
         models = [fitted(name, rows) for name in HOLD_ROWS]
         before = list(map(answers, models))
     np.testing.assert_equal(list(map(answers, models)), before)
+
+
+def test_scores_keep_persisted_rows_alive(cluster):
+    model = fitted("exact", X)
+    scores = model.transform([(da.from_array(NEW, (10, 3)) + 0).persist(), NEW])[0]
+    assert len(futures_of(scores)) == 2
+    np.testing.assert_allclose(scores.compute(), answers(model)[0], atol=1e-9)
 
 
 class Weighted:
