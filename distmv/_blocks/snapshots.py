@@ -5,11 +5,10 @@ from operator import add
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from distmv._blocks.graph import Graph
 from distmv._blocks.patterns import Blocks, map_blocks, read_blocks
-from distmv._blocks.runner import in_memory, reduce_rows
+from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import (
     Source,
     as_dask,
@@ -36,8 +35,10 @@ def snapshot(source: Source) -> Any:
     source = plain_source(source)
     if not is_worth_copying(source):
         return _marked(_checked(source))
-    rows = in_memory(source)
-    return lazy_copy(rows.copy() if sp.issparse(rows) else rows)
+    # Block by block, so that the rows are held only once.
+    blocks = read_blocks(Graph(), [source], plan := plan_blocks([source], 0))
+    copies = Blocks(Graph(), plan, map_blocks(_copied, blocks).compute())
+    return _marked(_array_like(source, map_blocks(_unchanged, copies)))
 
 
 def lazy_copy(rows: Rows) -> Any:
@@ -68,7 +69,19 @@ def _checked(source: Source) -> Any:
     digests = reduce_rows(_listed_digest, add, [source], plan=plan)
     blocks = read_blocks(graph := Graph(), [source], plan)
     same = map_blocks(_require_same, blocks, blocks.rows, Blocks(graph, plan, digests))
-    return same.to_array(source.shape[1:], source.dtype, lazy=True, sparse=is_sparse(source))
+    return _array_like(source, same)
+
+
+def _array_like(source: Source, blocks: Blocks) -> Any:
+    return blocks.to_array(source.shape[1:], source.dtype, lazy=True, sparse=is_sparse(source))
+
+
+def _copied(blocks: list[Rows]) -> Rows:
+    return blocks[0].copy()  # it may be a view of the user's array, or of a mapped file
+
+
+def _unchanged(block: Rows) -> Rows:
+    return block
 
 
 def _digest(block: Rows) -> int:

@@ -3,6 +3,7 @@
 import pickle
 import shutil
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from sklearn.base import clone
 
 import distmv
 from distmv._blocks import snapshots
+from distmv._blocks.runner import in_memory
+from distmv._utils.arrays import dense
 from distmv.model_selection import GridSearchCV
 from distmv.neighbors import NCAClassifier
 from distmv.nonparametric import KCCA, KTCCA, ManifoldCCA
@@ -49,8 +52,8 @@ def answers(model):
 
 def training_rows(form, folder):
     """The rows, and a function that changes them where they are."""
-    if form == "store":
-        distmv.write_views(folder, [X])
+    if form.endswith("store"):
+        distmv.write_views(folder, [X if form == "store" else sp.csr_array(X)])
         return distmv.open_views(folder)[0], lambda: distmv.write_views(
             folder, [-X], overwrite=True
         )
@@ -66,7 +69,9 @@ def training_rows(form, folder):
     return array, lambda: array.set_basic_selection((149, 2), 9.0)
 
 
-@pytest.mark.parametrize("form", ["numpy", "frame", "sparse", "zarr", "deleted", "store"])
+@pytest.mark.parametrize(
+    "form", ["numpy", "frame", "sparse", "zarr", "deleted", "store", "sparse store"]
+)
 @pytest.mark.parametrize("name", MODELS)
 def test_training_rows_may_change(name, form, tmp_path):
     rows, change = training_rows(form, tmp_path / "rows")
@@ -106,6 +111,15 @@ def test_cluster_may_close():
         models = [fitted(name, rows) for name in HOLD_ROWS]
         before = list(map(answers, models))
     np.testing.assert_equal(list(map(answers, models)), before)
+
+
+@pytest.mark.parametrize("form", [np.array, sp.csr_array])
+def test_copy_of_many_blocks_is_no_view_of_them(form, small_blocks):
+    rows = form(expected := np.tile(X, 10))
+    copy = snapshots.snapshot(da.from_delayed(dask.delayed(rows), rows.shape, meta=rows[:0]))
+    (rows.data if sp.issparse(rows) else rows).fill(0)
+    assert copy.numblocks[0] > 1
+    np.testing.assert_array_equal(dense(in_memory(copy)), expected)
 
 
 def test_scores_keep_persisted_rows_alive(cluster):
