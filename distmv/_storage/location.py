@@ -50,6 +50,8 @@ class Location:
         url = os.fspath(path).removeprefix("file://").removeprefix("local://")
         if "://" not in url:  # workers may start in another folder
             return cls(str(Path(url).expanduser().resolve()), {})
+        if re.search(r"s3://(?!arn:)[^/]*[:@]", url):  # s3fs would quote them, as a bad bucket name
+            raise ValueError("An S3 URL cannot hold credentials. Pass them in storage_options.")
         if "s3://" in url:
             require("s3fs", "s3")
         return cls(url.rstrip("/"), dict(options or {}))

@@ -61,3 +61,12 @@ def test_large_remote_state_is_saved_but_not_pickled(s3, remote, monkeypatch):  
     with pytest.raises(OSError, match="missing") as caught:
         loaded.predict(NEW)
     assert "dummy" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("secret", ["dummy", "dummy/with+slash"])
+@pytest.mark.parametrize("opener", [distmv.load, distmv.open_views])
+def test_credentials_in_a_url_are_not_quoted(s3, opener, secret):  # noqa: F811
+    url = f"s3://key:{secret}@bucket/store"
+    with pytest.raises(ValueError, match="Pass them in storage_options") as caught:
+        opener(url, storage_options=s3.options)
+    assert "dummy" not in "".join(traceback.format_exception(caught.value))
