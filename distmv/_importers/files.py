@@ -118,6 +118,7 @@ def import_files(
     for file in paths.values():
         if not file.exists():
             raise FileNotFoundError(f"There is no file {file}.")
+    versions = {name: _version(file) for name, file in paths.items()}
     arrays = {name: _NpyRows(file) for name, file in paths.items() if file.suffix == ".npy"}
     if arrays and id_column is not None:
         raise ValueError(f"{paths[next(iter(arrays))]} has no ID column to pair its rows by.")
@@ -145,6 +146,9 @@ def import_files(
             records = write_members(folder, sources, write_id)
             for stream in streams:
                 records |= append_members(folder, stream, write_id)
+            for name, file in paths.items():
+                if _version(file) != versions[name]:
+                    raise OSError(f"{file} changed while it was being imported. Import it again.")
             lengths = {name: record["shape"][0] for name, record in records.items()}
             if len(set(lengths.values())) > 1:
                 raise ValueError(f"The files have different numbers of rows: {lengths}.")
@@ -162,6 +166,12 @@ def import_files(
         names = [*members.values(), "labels", "index"]
         location = Location.of(path, storage_options)
         fill_store(location, "views", {"views": entries}, names, fill, overwrite=overwrite)
+
+
+def _version(path: Path) -> list[tuple[int, int]]:
+    """What changes if a file, or any file in a folder, is written to."""
+    found = [file.stat() for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
+    return [(status.st_size, status.st_mtime_ns) for status in found]
 
 
 def _open_tables(

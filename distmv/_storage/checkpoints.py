@@ -74,7 +74,8 @@ class Checkpoint:
         if manifest is None or not manifest["complete"]:
             self.save(None)
             return None
-        content = (self._location.whole_manifest("checkpoint") or {})["content"]
+        manifest = self._location.whole_manifest("checkpoint") or {}  # one version, arrays and all
+        content = manifest["content"]
         for name, value in self._digests.items():
             if content[name] != value:
                 raise ValueError(

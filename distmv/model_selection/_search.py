@@ -66,6 +66,7 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         checkpoint : str, path or None, default=None
             A place to keep finished scores. If the search is interrupted, the same call goes on
             from there. None keeps nothing.
+            For a URL that needs settings, pass ``fsspec.get_mapper(url, **storage_options)``.
 
         Returns
         -------

@@ -200,6 +200,7 @@ class NeighborhoodComponentsAnalysis(
         checkpoint : str, path or None, default=None
             A place to keep the state after each iteration. If the fit is interrupted, the same call
             goes on from there. None keeps nothing.
+            For a URL that needs settings, pass ``fsspec.get_mapper(url, **storage_options)``.
 
         Returns
         -------

@@ -192,3 +192,16 @@ def test_decimal_ids_become_text(tmp_path):
     pd.DataFrame({"id": [Decimal(7), Decimal(8)], "x": [1, 2]}).to_parquet(tmp_path / "t.parquet")
     distmv.import_files(tmp_path / "s", {"v": tmp_path / "t.parquet"}, id_column="id")
     assert distmv.describe(tmp_path / "s").index.compute().tolist() == ["7", "8"]
+
+
+def test_a_file_that_changes_during_its_import_is_refused(tmp_path, monkeypatch):
+    def rewriting(*arguments):
+        records = writing.write_members(*arguments)
+        np.save(tmp_path / "a.npy", np.zeros((5, 2)))
+        return records
+
+    np.save(tmp_path / "a.npy", np.ones((4, 2)))
+    monkeypatch.setattr(importing, "write_members", rewriting)
+    with pytest.raises(OSError, match=r"a\.npy changed while it was being imported"):
+        distmv.import_files(tmp_path / "store", {"a": tmp_path / "a.npy"})
+    assert not (tmp_path / "store").exists()
