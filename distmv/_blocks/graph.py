@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any, cast
 
 import dask.array as da
@@ -26,7 +27,7 @@ from distmv._utils.scratch import reusing_scratch
 
 # Partial results merge in chains of this length: a chain holds one running total, where a
 # binary tree holds one for each level.
-_CHAIN = 16
+FAN_IN = 16
 
 
 class _Call:
@@ -67,7 +68,7 @@ class Graph:
 
     def task(self, function: Callable[..., Any], *inputs: Any) -> Any:
         """Add `function(*inputs)`. Inputs are nodes, constants, or lists of those."""
-        key = self._key(getattr(function, "__name__", "task"))
+        key = self._key(getattr(getattr(function, "func", function), "__name__", "task"))
         self.nodes[key] = Task(key, _Call(function), *map(_as_input, inputs))
         self._steps.append(key)
         if label := getattr(function, "stage", None):
@@ -127,12 +128,19 @@ class Graph:
             blocks.append(Task(None, _block, List(*parts)))
         return blocks
 
-    def merged(self, merge: Callable[[Any, Any], Any], parts: Iterable[Any]) -> Any:
+    def merged(
+        self, merge: Callable[[Any, Any], Any], parts: Iterable[Any], *, pairwise: bool
+    ) -> Any:
         """Combine partial results in their order, which makes the rounding reproducible."""
         totals: list[Any] = []
-        for number, part in enumerate(parts):
-            totals.append(self._minor(merge, totals.pop(), part) if number % _CHAIN else part)
-        return totals[0] if len(totals) == 1 else self.merged(merge, totals)
+        if pairwise:
+            for number, part in enumerate(parts):
+                totals.append(self._minor(merge, totals.pop(), part) if number % FAN_IN else part)
+        else:
+            remaining = iter(parts)
+            while group := list(itertools.islice(remaining, FAN_IN)):
+                totals.append(self._minor(reduce, merge, group) if len(group) > 1 else group[0])
+        return totals[0] if len(totals) == 1 else self.merged(merge, totals, pairwise=pairwise)
 
     def compute(self, result: Any) -> Any:
         label = max(self._stages, key=self._stages.__getitem__, default="working")

@@ -55,6 +55,8 @@ class Plan:
     passes: int
     client_bytes: float
     task_bytes: float
+    tasks: int = field(kw_only=True)
+    ranks: list[int] = field(kw_only=True)
     held_bytes: float = field(default=0, kw_only=True)  # by all the workers, between tasks
 
     @property

@@ -103,12 +103,18 @@ def map_blocks(function: Callable[..., Any], *arguments: Any, inline: bool = Fal
 
 
 def reduce_blocks(
-    function: Callable[..., Any], merge: Callable[[Any, Any], Any], *arguments: Any
+    function: Callable[..., Any],
+    merge: Callable[[Any, Any], Any],
+    *arguments: Any,
+    pairwise: bool = True,
 ) -> Pending:
-    """One call for each block, with the results merged in the blocks' order."""
+    """One call for each block, with the results merged in the blocks' order.
+
+    Unless `pairwise`, one task merges many results: the same sum, in fewer tasks and more memory.
+    """
     graph = (blocks := _first_blocks(arguments)).graph
     parts = (graph.task(function, *inputs) for inputs in _by_block(arguments, len(blocks.nodes)))
-    return Pending(graph, graph.merged(merge, parts))
+    return Pending(graph, graph.merged(merge, parts, pairwise=pairwise))
 
 
 def gather_blocks(function: Callable[..., Any], *arguments: Any) -> Pending:

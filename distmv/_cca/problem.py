@@ -6,7 +6,7 @@ every feature map.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,8 +56,32 @@ class WhitenedViews(ABC):
     def solution(self, coordinates: list[Array]) -> "Solution": ...
 
 
-# (whitened views, number of components) -> each view's coordinates
-Criterion = Callable[[WhitenedViews, int], list[Array]]
+class Criterion(ABC):
+    """Chooses directions in whitened views."""
+
+    @abstractmethod
+    def __call__(self, views: WhitenedViews, count: int) -> list[Array]:
+        """Each view's coordinates of `count` components."""
+
+    def coupling(self, n_views: int) -> tuple[Array, bool]:
+        """The eigenproblem Σⱼ μⱼ HᵢᵀHⱼ vⱼ = ρ vᵢ near whose solutions this criterion's lie.
+
+        Gives the μⱼ, and whether the sum includes j = i.
+        """
+        return np.ones(n_views), True
+
+    def subspace_size(self, count: int) -> int | None:
+        """How many of those solutions it needs to move among. None if they are its own."""
+        return None
+
+
+@dataclass(frozen=True)
+class Goal:
+    """All of a fit that does not depend on the data."""
+
+    criterion: Criterion
+    c: Sequence[float | None]
+    count: int
 
 
 @dataclass(frozen=True)
@@ -99,7 +123,7 @@ class Problem(ABC):
     tolerance = TOLERANCE
 
     @abstractmethod
-    def whiten(self, c: Sequence[float | None]) -> WhitenedViews: ...
+    def whiten(self, goal: Goal) -> WhitenedViews: ...
 
     @abstractmethod
     def projections(self, solution: Solution) -> list[Projection]: ...
@@ -108,15 +132,19 @@ class Problem(ABC):
     def sample_scores(self, solution: Solution) -> list[Array]:
         """The scores of `samples`, up to a constant."""
 
-    def solve(self, criterion: Criterion, c: Sequence[float | None], count: int) -> Solution:
-        whitened = self.whiten(c)
+    def solve(self, goal: Goal) -> Solution:
+        whitened = self.whiten(goal)
         whitened.tolerance = self.tolerance
-        for view, name in enumerate(self.names):
-            if (rank := whitened.rank_up_to(view, count)) < count:
-                raise ValueError(
-                    f"{name} has rank {rank} in its feature space, less than "
-                    f"latent_dimensions={count}. Ask for at most {rank}, or use a richer kernel, "
-                    "more landmarks, or scale=True if the columns' units differ widely."
-                )
-        solution = whitened.solution(criterion(whitened, count))
-        return replace(solution, report=getattr(criterion, "found", None))
+        return solve_whitened(whitened, goal, self.names)
+
+
+def solve_whitened(whitened: WhitenedViews, goal: Goal, names: Sequence[str]) -> Solution:
+    for view, name in enumerate(names):
+        if (rank := whitened.rank_up_to(view, goal.count)) < goal.count:
+            raise ValueError(
+                f"{name} has rank {rank} in its feature space, less than "
+                f"latent_dimensions={goal.count}. Ask for at most {rank}, or use a richer kernel, "
+                "more landmarks, or scale=True if the columns' units differ widely."
+            )
+    solution = whitened.solution(goal.criterion(whitened, goal.count))
+    return replace(solution, report=getattr(goal.criterion, "found", None))

@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from distmv._blocks.runner import take_rows
 from distmv._blocks.sources import Source
+from distmv._data.folds import RowSelection
 from distmv._data.labels import as_labels
 from distmv._data.pairing import require_paired
 from distmv._data.views import View, as_view
-from distmv._utils.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -83,6 +82,6 @@ class Study:
         views = [view and next(tables) for view in self.given_views]
         return Study(views, dict(zip(self.annotations, tables, strict=True)))
 
-    def take(self, numbers: Array) -> "Study":
-        """The rows with these sorted numbers, lazily where they are lazy."""
-        return self.with_sources([take_rows(source, numbers) for source in self.sources])
+    def take(self, rows: RowSelection) -> "Study":
+        """These rows, lazily where they are lazy."""
+        return self.with_sources([rows.take(source) for source in self.sources])

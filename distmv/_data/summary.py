@@ -14,6 +14,8 @@ from distmv._linalg.columns import ColumnStats
 from distmv._utils.arrays import Array, Rows, stack_rows
 from distmv._utils.fingerprints import fingerprints
 
+_WIDEST_SMALL_STATS = 100_000
+
 _Partial = tuple[list[ColumnStats], list[list[Rows]]]
 
 
@@ -23,22 +25,25 @@ class ViewSummary:
     sample: Rows  # for a Gram matrix, only the sampled rows' columns
 
 
-def sample_row_numbers(n_rows: int, size: int, seed: int) -> Array:
+def sample_row_numbers(n_rows: int, size: int, seed: int | list[int]) -> Array:
     """Distinct global row numbers in random order, so that every prefix is a sample too."""
     return np.random.default_rng(seed).choice(n_rows, min(size, n_rows), replace=False)
 
 
 def summarise_views(
-    views: Sequence[View], numbers: Array, gram: Sequence[bool] | None = None
+    views: Sequence[View], numbers: Array, columns: Sequence[Array | None] | None = None
 ) -> list[ViewSummary]:
-    """Column statistics and the rows `numbers` of each view. `gram` marks Gram matrices."""
+    """Column statistics and the rows `numbers` of each view. Of a Gram matrix, only `columns` are kept."""
     sources, names = [view.source for view in views], [view.name for view in views]
-    columns = [numbers if is_gram else None for is_gram in gram or [False] * len(views)]
+    columns = columns or [None] * len(views)
     # From rows in memory the sample is one copy, where the pass would gather it in pieces.
-    direct = not any(map(is_lazy, sources)) and not any(gram or ())
+    direct = not any(map(is_lazy, sources)) and all(kept is None for kept in columns)
     order = np.argsort(numbers[:0] if direct else numbers)
+    narrow = sum(view.width for view in views) <= _WIDEST_SMALL_STATS
     state = (numbers[order], names, columns)
-    stats, parts = reduce_rows(_summarise_block, _merge_summaries, sources, state)
+    stats, parts = reduce_rows(
+        _summarise_block, _merge_summaries, sources, state, small_results=narrow
+    )
     if direct:
         return [
             ViewSummary(view_stats, source[numbers])

@@ -6,18 +6,22 @@ from typing import Any, Protocol
 from sklearn.base import clone, is_classifier
 
 from distmv._blocks.memory import Plan
+from distmv._data.folds import RowFolds, RowSelection
 from distmv._data.study import Study
 from distmv._data.views import View
-from distmv._utils.arrays import Array
 
 
 class FoldScores(Protocol):
-    """All the folds of a family of candidates, from one pass over the data."""
+    """All the folds of a family of candidates, from passes over the data that they share."""
 
     solve_work: float  # operations for each fold
 
     def scorer(self, fold: int) -> Callable[[Any], tuple[float, float]]:
         """A function from a candidate to its held-out and its training score."""
+
+
+# From the folds and the candidates.
+SharedPasses = Callable[[RowFolds, list[Any]], FoldScores]
 
 
 class SearchSupport:
@@ -50,8 +54,8 @@ class SearchSupport:
         """Which views are kernel matrices, whose columns must be cut as their rows are."""
         return [False] * n_views if self._wrapped is None else self._wrapped.precomputed(n_views)
 
-    def for_fold(self, train: Array) -> Any:
-        """A new estimator to fit to the rows with these sorted numbers, and then to score."""
+    def for_fold(self, train: RowSelection) -> Any:
+        """A new estimator to fit to these rows, and then to score."""
         return clone(self.estimator)
 
     def plan(self, views: Sequence[View]) -> Plan | None:
@@ -66,8 +70,8 @@ class SearchSupport:
         """A function that fits any of the family to these rows, doing their common work once."""
         return None
 
-    def one_pass(self, study: Study, plan: Plan) -> Callable[[list[Array]], FoldScores] | None:
-        """If one pass can serve all folds, the function that makes it, given the held-out rows.
+    def shared_passes(self, study: Study, plan: Plan) -> SharedPasses | None:
+        """If the same passes can serve all folds and candidates, the function that makes them.
 
         `plan` is that of one fold's fit.
         """

@@ -10,9 +10,10 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from numba.extending import get_cython_function_address
 
-from distmv._utils.arrays import Array, spans
+from distmv._utils.arrays import Array, Rows, spans
 
 # Below this many multiplications, NumPy is on one thread and quicker to call.
 _SMALL_PRODUCT = 2**17
@@ -139,3 +140,9 @@ def cholesky(matrix: Array) -> bool:
     status = ctypes.c_int(0)
     _call("potrf", matrix.dtype, _triangle(flipped), len(matrix), operand, ctypes.byref(status))
     return status.value == 0
+
+
+def times(rows: Rows, matrix: Array) -> Array:
+    """`rows @ matrix`, in the precision of the rows."""
+    matrix = matrix.astype(rows.dtype, copy=False)
+    return np.asarray(rows @ matrix) if sp.issparse(rows) else matmul(rows, matrix)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from distmv._blocks.memory import LOOP_BYTES, Plan, require_memory
-from distmv._blocks.runner import persisted
+from distmv._blocks.runner import count_blocks, count_tasks, persisted
 from distmv._blocks.snapshots import derived, is_worth_copying, lazy_copy
-from distmv._blocks.sources import BLOCK_BYTES, Source, as_dask, is_lazy, row_bytes
+from distmv._blocks.sources import BLOCK_BYTES, Source, as_dask, is_lazy, row_bytes, task_count
 from distmv._cca.features.columns import ColumnFeatures
-from distmv._cca.problem import Problem, Solution, WhitenedViews
-from distmv._cca.solvers.streamed import WhitenedMoments, stream_moments
+from distmv._cca.problem import Goal, Problem, Solution, WhitenedViews
+from distmv._cca.solvers.moment_pass import stream_moments
+from distmv._cca.solvers.streamed import WhitenedMoments
 from distmv._data.summary import ViewSummary, distinct_rows, sample_row_numbers, summarise_views
 from distmv._data.views import View
 from distmv._kernels.catalogue import RBF
@@ -79,8 +80,25 @@ def plan_manifold(
         client, task, held = client + graph_bytes + landmarks, 3 * BLOCK_BYTES + landmarks, 0
     remedy = 'Use solver="landmark", with few enough n_landmarks.'
     require_memory(f"A graph of {size:,} rows", remedy, here=client, per_task=task)
+    sources = [view.source for view in views]
+    tasks = count_tasks(sources, 0)
+    if solver == "full":  # a task for each pair of blocks, and a few for each block
+        for view in views:
+            tasks += 2 * task_count(n_rows * search_work(n_rows, view.width, 10))
+            tasks += 10 * count_blocks([view.source], 0)
+    else:
+        tasks += (1 + len(views)) * count_tasks(sources, search_work(size, widest, 30))
     passes = 3 if solver == "full" else 2
-    return ManifoldPlan(solver, passes, client, task + LOOP_BYTES, size, held_bytes=held)
+    return ManifoldPlan(
+        solver,
+        passes,
+        client,
+        task + LOOP_BYTES,
+        size,
+        held_bytes=held,
+        tasks=tasks,
+        ranks=[graph.n_components for graph in settings],
+    )
 
 
 @dataclass(frozen=True)
@@ -148,10 +166,10 @@ class GraphProblem(Problem):
     coupled: Moments  # what the joint problem is solved on
     scored: Moments  # of `features`
 
-    def whiten(self, c: Sequence[float | None]) -> WhitenedViews:
+    def whiten(self, goal: Goal) -> WhitenedViews:
         """B = (1 - c) C + c Λ, where the eigenvalues Λ are rescaled to the trace of C."""
         blocks = []
-        for view, (basis, view_c) in enumerate(zip(self.bases, c, strict=True)):
+        for view, (basis, view_c) in enumerate(zip(self.bases, goal.c, strict=True)):
             assert view_c is not None
             covariance = self.coupled.products[view][view]
             penalties = basis.penalties * covariance.trace() / basis.penalties.sum()

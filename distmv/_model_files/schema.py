@@ -130,6 +130,7 @@ _KERNEL_MODEL = _MULTI_VIEW | {
     "gamma": Field("gamma_"),
     "kernel_residual": Field("kernel_residual_"),
     "landmarks": Field("landmarks_"),
+    "n_passes": Field("n_passes_", UNSET),
 }
 _KTCCA = _KERNEL_MODEL | {
     "n_iter": Field("n_iter_"),

@@ -14,8 +14,8 @@ from distmv._blocks.graph import Immediate
 from distmv._blocks.memory import LOOP_BYTES, Plan, require_memory
 from distmv._blocks.patterns import read_blocks, reduce_blocks, share
 from distmv._blocks.progress import progress_bar, stage, with_progress
-from distmv._blocks.runner import gather_rows, graph_for
-from distmv._blocks.sources import BLOCK_BYTES, scaled_row_bytes
+from distmv._blocks.runner import count_tasks, gather_rows, graph_for
+from distmv._blocks.sources import BLOCK_BYTES, scaled_row_bytes, task_count
 from distmv._blocks.threads import single_threaded_blas
 from distmv._data.summary import sample_row_numbers, summarise_views
 from distmv._data.views import View
@@ -44,6 +44,7 @@ PARTITION_ROWS, _LEAST_PARTITION_ROWS, _PARTITION_BYTES = 100_000, 5000, 128 * 2
 # A partition takes rows from this many evenly spaced places, since files are often sorted by class.
 _STRIPES = 64
 _PARTITION_STEPS = 5
+_USUAL_EVALUATIONS = 60
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,10 @@ def plan_nca(view: View, n_components: int, solver: str, n_neighbors: int | None
     work = f"NCA from {view.width:,} columns to {n_components:,} on {n_rows:,} rows"
     require_memory(work, remedy, here=client, per_task=task)
     require_room_for_neighbors(ascent_rows, count or 0, [view.source])
+    per_step = 2 * task_count(evaluation_work(ascent_rows, n_components, count))
+    tasks = (
+        2 * count_tasks([view.source], 0) + _USUAL_EVALUATIONS * per_step + 2 * n_partitions * swept
+    )
     slight = max(exact_work, _projection_work(view, n_rows, n_components)) <= _MOST_FLOAT64_WORK
     dtype = np.float64 if slight else np.float32
     kept = ascent_rows * size if ascent_rows * size <= MOST_KEPT_BYTES and not swept else 0
@@ -94,6 +99,8 @@ def plan_nca(view: View, n_components: int, solver: str, n_neighbors: int | None
         ascent_rows,
         dtype,
         held_bytes=2 * kept,
+        tasks=tasks,
+        ranks=[n_components],
     )
 
 

@@ -12,7 +12,6 @@ from operator import add
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from distmv._blocks.graph import Graph
 from distmv._blocks.patterns import (
@@ -30,10 +29,10 @@ from distmv._knn.heaps import Nearest
 from distmv._knn.index import SearchIndex
 from distmv._knn.points import Points
 from distmv._knn.search import PointSet, nearest_blocks, uses_tree
-from distmv._linalg.blas import matmul
+from distmv._linalg.blas import times
 from distmv._nca.rows import Block, LabelledRows
 from distmv._nca.softmax import BASE_TWO, all_pairs, as_columns, listed_pairs
-from distmv._utils.arrays import Array, HoldsArrays, Rows, spans
+from distmv._utils.arrays import Array, HoldsArrays, spans
 
 _TAIL_NEIGHBORS, _TAIL_GROWTH = 12, 8
 
@@ -130,12 +129,6 @@ class Objective:
         n_rows = self.rows.n_rows
         once = n_rows * self.rows.row_bytes * (WORK_PER_BYTE + n_components)
         return 3 * n_tasks * once <= evaluation_work(n_rows, n_components, self._n_neighbors)
-
-
-def times(rows: Rows, matrix: Array) -> Array:
-    """`rows @ matrix`, in the precision of the rows."""
-    matrix = matrix.astype(rows.dtype, copy=False)
-    return np.asarray(rows @ matrix) if sp.issparse(rows) else matmul(rows, matrix)
 
 
 def _project(transformation: Array, block: Block) -> Block:

@@ -11,9 +11,8 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
-from distmv._linalg.blas import matmul
+from distmv._linalg.blas import matmul, times
 from distmv._linalg.lanczos import leading_eigenpairs
-from distmv._nca.objective import times
 from distmv._nca.rows import Block, LabelledRows
 from distmv._nca.softmax import BASE_TWO, all_pairs, as_columns
 from distmv._utils.arrays import Array, dense, tiles

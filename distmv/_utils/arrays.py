@@ -20,14 +20,14 @@ class HoldsArrays:
     """Reports the size of its fields, by which Dask decides what to spill and where to run."""
 
     def __sizeof__(self) -> int:
-        return _size(list(vars(self).values()))
+        return held_bytes(list(vars(self).values()))
 
 
-def _size(value: Any) -> int:
+def held_bytes(value: Any) -> int:
     if isinstance(value, list | tuple):
-        return sum(map(_size, value))
+        return sum(map(held_bytes, value))
     if sp.issparse(value):
-        return _size([value.data, value.indices, value.indptr])
+        return held_bytes([value.data, value.indices, value.indptr])
     return int(value.nbytes) if isinstance(value, np.ndarray) else sys.getsizeof(value)
 
 

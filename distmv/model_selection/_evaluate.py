@@ -4,7 +4,7 @@ Each estimator's `SearchSupport` says which candidates form a family, and what a
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -18,11 +18,12 @@ from distmv._blocks.memory import Plan
 from distmv._blocks.patterns import compute_together, gather_blocks, read_whole, share
 from distmv._blocks.progress import stage, with_progress
 from distmv._blocks.runner import map_in_process
+from distmv._data.folds import RowFolds
 from distmv._data.study import Study
-from distmv._estimators.searching import FoldScores, SearchSupport, search_support
-from distmv._utils.arrays import Array, spans
+from distmv._estimators.searching import FoldScores, SearchSupport, SharedPasses, search_support
+from distmv._utils.arrays import spans
 from distmv._utils.notices import collected_warnings
-from distmv.model_selection._folds import Fold, SearchData, are_a_partition
+from distmv.model_selection._folds import Fold, SearchData, as_partition
 
 # Fits of data this small, that need no more memory than this, each run whole in one task.
 _SMALL_DATA_BLOCKS, _SMALL_FIT_BYTES = 2, 350 * 2**20
@@ -75,9 +76,9 @@ def evaluate(
         if not todo:
             continue
         plan = _plan(family, data, folds[0])
-        one_pass = plan and family.scorers is None and family.support.one_pass(study, plan)
-        if one_pass and are_a_partition(folds, study.n_rows):
-            large.append(partial(_from_one_pass, family, one_pass, folds))
+        passes = plan and family.scorers is None and family.support.shared_passes(study, plan)
+        if passes and (partition := as_partition(folds, study)):
+            large.append(partial(_from_shared_passes, family, passes, partition))
         elif _is_small(study, plan):
             small += [(family, fold) for fold in todo]
         else:
@@ -146,19 +147,17 @@ def _on_fold(data: SearchData, fold: Fold, family: Job, number: int) -> list[Out
     return [_attempt(family, number, candidate, fit_and_score) for candidate in family.models]
 
 
-def _from_one_pass(
-    family: Job, one_pass: Callable[[list[Array]], FoldScores], folds: Sequence[Fold]
-) -> list[Outcome]:
+def _from_shared_passes(family: Job, shared_passes: SharedPasses, folds: RowFolds) -> list[Outcome]:
     shared: FoldScores | None = None
 
     def make_the_pass(model: Any, outcome: Outcome) -> None:
         nonlocal shared
-        shared = one_pass([fold.test for fold in folds])
+        shared = shared_passes(folds, list(family.models.values()))
 
     first = _attempt(family, 0, min(family.models), make_the_pass)
     if shared is None:
         return [
-            replace(first, candidate=c, fold=f) for c in family.models for f in range(len(folds))
+            replace(first, candidate=c, fold=f) for c in family.models for f in range(folds.n_folds)
         ]
 
     def on_fold(fold: int) -> list[Outcome]:
@@ -170,7 +169,7 @@ def _from_one_pass(
 
         return [_attempt(family, fold, candidate, score) for candidate in family.models]
 
-    by_fold = map_in_process(on_fold, range(len(folds)), work=shared.solve_work)
+    by_fold = map_in_process(on_fold, range(folds.n_folds), work=shared.solve_work)
     outcomes = [outcome for part in by_fold for outcome in part]
     for outcome in outcomes:
         outcome.fit_time += first.fit_time / len(outcomes)

@@ -17,20 +17,34 @@ from sklearn.model_selection import (
 
 from distmv._blocks.memory import require_memory
 from distmv._blocks.runner import in_memory, map_rows
-from distmv._blocks.sources import Source, as_array
+from distmv._blocks.sources import Source, as_array, is_lazy
+from distmv._data.folds import FoldRows, ListedRows, RowFolds, RowSelection, ShuffledFolds
 from distmv._data.study import Study
 from distmv._data.views import View, is_instance
 from distmv._estimators.searching import SearchSupport
 from distmv._utils.arrays import Array, Rows, dense
 from distmv._utils.limits import MOST_FOLDS, within_limit
+from distmv._utils.parameters import integer
+
+# Longer data gets folds that tasks work out from row numbers, and the client holds nothing for them.
+_MOST_LISTED_ROWS = 200_000
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Sorted row numbers."""
+    train: RowSelection
+    test: RowSelection
 
-    train: Array
-    test: Array
+    @classmethod
+    def of(cls, train: Array, test: Array) -> "Fold":
+        """From sorted row numbers."""
+        return cls(ListedRows(train), ListedRows(test))
+
+    def identity(self) -> Any:
+        """What a checkpoint knows the fold by."""
+        if isinstance(self.test, FoldRows):
+            return repr(self.test)
+        return {"train": self.train.numbers(), "test": self.test.numbers()}
 
 
 @dataclass(frozen=True)
@@ -55,7 +69,7 @@ class SearchData:
     def with_sources(self, sources: list[Source]) -> Self:
         return replace(self, study=self.study.with_sources(sources))
 
-    def cut(self, rows: Array, train: Array, support: SearchSupport) -> Self:
+    def cut(self, rows: RowSelection, train: RowSelection, support: SearchSupport) -> Self:
         """These rows. A precomputed kernel also keeps only the columns of the training rows."""
         sources = self.study.take(rows).sources
         for position in np.flatnonzero(support.precomputed(len(self.study.views))):
@@ -63,9 +77,9 @@ class SearchData:
                 raise ValueError(f"The precomputed kernel of view {position} must be square.")
             gram = sources[position]
             sources[position] = map_rows(
-                _columns, [gram], train, row_shape=train.shape, dtype=gram.dtype
+                _columns, [gram], train.numbers(), row_shape=(len(train),), dtype=gram.dtype
             )
-        frame = None if self.frame is None else self.frame.iloc[rows]
+        frame = None if self.frame is None else self.frame.iloc[rows.numbers()]
         return replace(self.with_sources(sources), frame=frame)
 
     def shaped_like_cut(self, n_rows: int, support: SearchSupport) -> list[View]:
@@ -101,6 +115,19 @@ def make_folds(
     cv: Any, support: SearchSupport, study: Study, groups: Array | None, seed: int
 ) -> list[Fold]:
     """An integer `cv` shuffles, since rows are often sorted. It keeps groups whole."""
+    if (
+        (cv is None or isinstance(cv, Integral))
+        and groups is None
+        and study.n_rows > _MOST_LISTED_ROWS
+    ):
+        n_folds = within_limit(
+            "The number of folds", integer("cv", 5 if cv is None else cv, 2), MOST_FOLDS
+        )
+        shuffled = ShuffledFolds(study.n_rows, n_folds, seed)
+        return [
+            Fold(*(FoldRows(shuffled, k, inside) for inside in (False, True)))
+            for k in range(n_folds)
+        ]
     labels = in_memory(study.labels.source) if "y" in study.annotations else None
     if cv is None or isinstance(cv, Integral):
         kinds = (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
@@ -112,7 +139,7 @@ def make_folds(
         work = f"Keeping {n_folds:,} folds of {study.n_rows:,} rows"
         require_memory(work, "Use fewer folds.", here=4.0 * n_folds * study.n_rows)
     splits = splitter.split(*arguments)
-    folds = [Fold(*[_row_numbers(part, study.n_rows) for part in split]) for split in splits]
+    folds = [Fold.of(*[_row_numbers(part, study.n_rows) for part in split]) for split in splits]
     if not folds:
         raise ValueError("cv gave no folds. Was it an iterator that had already been used?")
     return folds
@@ -125,10 +152,20 @@ def _row_numbers(part: Any, n_rows: int) -> Array:
     return np.asarray(numbers, np.promote_types(numbers.dtype, np.int32))
 
 
-def are_a_partition(folds: Sequence[Fold], n_rows: int) -> bool:
-    """Whether every row is held out just once, and is in all the other training sets."""
+def as_partition(folds: Sequence[Fold], study: Study) -> RowFolds | None:
+    """Each row's fold, if every row is held out just once and is in all the other training sets."""
+    n_rows = study.n_rows
+    if isinstance(first := folds[0].test, FoldRows):
+        lazy = any(map(is_lazy, study.sources))
+        return RowFolds(first.folds if lazy else first.folds.read(slice(0, n_rows)), len(folds))
 
-    def cover(*parts: Array) -> bool:
-        return bool((np.bincount(np.concatenate(parts), minlength=n_rows) == 1).all())
+    def cover(*parts: RowSelection) -> bool:
+        numbers = np.concatenate([part.numbers() for part in parts])
+        return bool((np.bincount(numbers, minlength=n_rows) == 1).all())
 
-    return cover(*[fold.test for fold in folds]) and all(cover(f.train, f.test) for f in folds)
+    if not cover(*[fold.test for fold in folds]) or not all(cover(f.train, f.test) for f in folds):
+        return None
+    fold_of = np.empty(n_rows, np.min_scalar_type(len(folds)))
+    for number, fold in enumerate(folds):
+        fold_of[fold.test.numbers()] = number
+    return RowFolds(fold_of, len(folds))

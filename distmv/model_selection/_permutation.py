@@ -127,7 +127,7 @@ def permutation_test(
         given = data.study.views
         basis = confound_design(confounds, given[0])
         design, pairs = (
-            basis.at(fold.test),
+            basis.at(fold.test.numbers()),
             zip(given, support.precomputed(len(given)), strict=True),
         )
         data = data.with_sources(
@@ -136,7 +136,7 @@ def permutation_test(
     train, test = (data.cut(rows, fold.train, support) for rows in (fold.train, fold.test))
     model = support.for_fold(fold.train).fit(*train.arguments())
     scores = computed(*model.transform(*test.arguments()))
-    held_units = None if units is None else units[fold.test]
+    held_units = None if units is None else units[fold.test.numbers()]
     return PermutationResult(*component_pvalues(scores, design, held_units, count, seed))
 
 
@@ -152,4 +152,4 @@ def _halves(n_rows: int, units: Array | None, seed: int) -> Fold:
     size = min(n_units // 2, _MOST_HELD_OUT)
     held[np.random.default_rng([seed, 1]).choice(n_units, size, replace=False)] = True
     held = held if units is None else held[units]
-    return Fold(np.flatnonzero(~held), np.flatnonzero(held))
+    return Fold.of(np.flatnonzero(~held), np.flatnonzero(held))

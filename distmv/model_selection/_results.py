@@ -68,7 +68,8 @@ def cross_validate(
     job, checkpoint = Job(models, scorers, search.return_train_score, raises), None
     done: dict[tuple[int, int], Outcome] = {}
     if path is not None:
-        settings = [list(models.values()), scorers, job.with_train, list(map(vars, folds))]
+        identities = [fold.identity() for fold in folds]
+        settings = [list(models.values()), scorers, job.with_train, identities]
         checkpoint = Checkpoint(path, "scored_fold", data.study.sources, settings)
         done = {
             (saved["candidate"], saved["fold"]): Outcome(**saved)

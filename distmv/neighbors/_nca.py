@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from distmv._blocks.execution import computed
 from distmv._blocks.memory import Plan, require_room_on_workers
 from distmv._blocks.sources import is_lazy
+from distmv._data.folds import RowSelection
 from distmv._data.labels import find_classes
 from distmv._data.study import Study
 from distmv._data.views import View, as_view, require_columns
@@ -350,7 +351,7 @@ class _NCASupport(SearchSupport):
     learns_classes = needs_finite_values = True
     needs_frames = False
 
-    def for_fold(self, train: Array) -> Any:
+    def for_fold(self, train: RowSelection) -> Any:
         if type(self.estimator) is not NeighborhoodComponentsAnalysis:
             return super().for_fold(train)
         from distmv.neighbors._classifier import NCAClassifier  # which derives from this module's

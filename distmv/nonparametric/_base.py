@@ -1,8 +1,7 @@
 """What every multi-view estimator shares: the steps of a fit, and all that follows it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,8 +9,8 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from distmv._blocks.memory import Plan, require_room_on_workers
-from distmv._cca.criteria.eigen import pairwise_cca
-from distmv._cca.problem import Criterion, Problem, Solution
+from distmv._cca.criteria.eigen import PairwiseCCA
+from distmv._cca.problem import Criterion, Goal, Problem, Solution
 from distmv._data.study import Study
 from distmv._data.views import View, as_view, require_columns
 from distmv._estimators.docstrings import fill_docstring
@@ -89,10 +88,10 @@ class MultiViewEstimator(FrameOutput, DetachedState, BaseEstimator, ABC):  # typ
         """A search passes a `problem`, which models share if only `_solve_parameters` differ."""
         self._require_trainable(study)
         views = study.views
-        plan, solve = self._plan(views), self._solver(len(views))
+        plan, goal = self._plan(views), self._goal(len(views))
         require_room_on_workers(plan, study.sources)
         problem = problem or self._problem(views, plan)
-        solution = solve(problem)
+        solution = problem.solve(goal)
         self.projections_ = problem.projections(solution)
         self.correlations_, self.solver_ = solution.correlations, plan.solver
         self.regression_ = Regression.of(problem.samples, problem.sample_scores(solution))
@@ -128,15 +127,12 @@ class MultiViewEstimator(FrameOutput, DetachedState, BaseEstimator, ABC):  # typ
     def _regularisation(self, n_views: int) -> Sequence[float | None]: ...
 
     def _criterion(self, n_views: int, seed: int) -> Criterion:
-        return partial(pairwise_cca, seed=seed)
+        return PairwiseCCA(seed)
 
-    def _solver(self, n_views: int) -> Callable[[Problem], Solution]:
-        count, c = (
-            integer("latent_dimensions", self.latent_dimensions),
-            self._regularisation(n_views),
-        )
-        criterion = self._criterion(n_views, seed_of(self.random_state))
-        return lambda problem: problem.solve(criterion, c, count)
+    def _goal(self, n_views: int) -> Goal:
+        count = integer("latent_dimensions", self.latent_dimensions)
+        c = self._regularisation(n_views)
+        return Goal(self._criterion(n_views, seed_of(self.random_state)), c, count)
 
     def _set_fitted(self, views: list[View], problem: Any, solution: Solution) -> None:
         """Set the attributes that are this model's own."""

@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from distmv._cca.fit import FitSettings, build_problem, sample_kernels
-from distmv._cca.plan import KernelPlan
+from distmv._cca.fit import build_problem
+from distmv._cca.plan import FitSettings, KernelPlan
 from distmv._cca.problem import Problem, Solution
-from distmv._cca.solvers.streamed import StreamedProblem
+from distmv._cca.solvers.exact import ExactProblem
+from distmv._cca.solvers.subspace import block_size
 from distmv._data.views import View
 from distmv._estimators.searching import SearchSupport
 from distmv._kernels.catalogue import CallableKernel, kernel_class
@@ -28,7 +29,7 @@ from distmv.nonparametric._base import MULTI_VIEW_ATTRIBUTES, MultiViewEstimator
 from distmv.nonparametric._searching import KernelSupport
 
 KernelChoice = str | Callable[..., Any]
-SOLVERS = ("auto", "exact", "nystroem", "randomized")
+SOLVERS = ("auto", "exact", "nystroem", "iterative", "randomized")
 
 _PARAMETERS = """
     latent_dimensions : int, default=1
@@ -97,8 +98,8 @@ KERNEL_SECTIONS = {
 
 
 class KernelModel(MultiViewEstimator):
-    # Whether the criterion needs more of the rows than their second moments.
-    _criterion_reads_rows: ClassVar[bool] = False
+    # About how many passes the criterion makes, if it needs more of the rows than their moments.
+    _criterion_passes: ClassVar[int] = 0
 
     def __init__(
         self,
@@ -164,13 +165,15 @@ class KernelModel(MultiViewEstimator):
             choice("solver", self.solver, SOLVERS),
             None if self.landmarks is None else _row_numbers(self.landmarks, views[0].n_rows),
             seed_of(self.random_state),
+            block_size(self._goal(len(views))),
+            self._criterion_passes if len(views) > 2 else 0,
         )
 
     def _plan(self, views: Sequence[View]) -> KernelPlan:
         return self._settings(views).plan(views)
 
     def _problem(self, views: Sequence[View], plan: KernelPlan) -> Problem:
-        return build_problem(views, sample_kernels(views, self._settings(views), plan), plan)
+        return build_problem(views, self._settings(views), plan)
 
     def _search_support(self) -> SearchSupport:
         return KernelSupport(self)
@@ -180,7 +183,8 @@ class KernelModel(MultiViewEstimator):
         self.gamma_ = [kernel and kernel.parameters.get("gamma") for kernel in kernels]
         self.kernel_residual_ = np.zeros(len(views))
         self.landmarks_: list[Array | None] = [None] * len(views)
-        if isinstance(problem, StreamedProblem):
+        self.n_passes_ = problem.n_passes
+        if not isinstance(problem, ExactProblem):
             self.kernel_residual_ = problem.residuals()
             self.landmarks_ = [space.numbers for space in problem.spaces]
 

@@ -1,12 +1,11 @@
 """Kernel generalised canonical correlation analysis."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from distmv._cca.criteria.eigen import generalised_cca
+from distmv._cca.criteria.eigen import GeneralisedCCA
 from distmv._cca.problem import Criterion
 from distmv._estimators.docstrings import fill_docstring
 from distmv._utils.parameters import number, per_view
@@ -118,4 +117,4 @@ class KGCCA(KernelModel):
         weights = np.array(per_view("view_weights", given, n_views, number, 0))
         if not weights.any():
             raise ValueError("view_weights are all 0. At least one view needs a positive weight.")
-        return partial(generalised_cca, seed=seed, view_weights=weights / weights.max())
+        return GeneralisedCCA(seed, weights / weights.max())

@@ -71,7 +71,7 @@ class KTCCA(KernelModel):
     """
 
     _solve_parameters = (*KernelModel._solve_parameters, "max_iter", "tol")
-    _criterion_reads_rows = True
+    _criterion_passes = 6
 
     def __init__(
         self,

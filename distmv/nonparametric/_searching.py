@@ -1,6 +1,7 @@
 """What the multi-view models share across the candidates and the folds of a search."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,17 +10,19 @@ import numpy as np
 from dask.tokenize import tokenize
 
 from distmv._blocks.memory import Plan, require_room_on_workers
-from distmv._cca.fit import FitSettings
+from distmv._cca.cross_validation import FoldIterations, FoldMoments
+from distmv._cca.features.spaces import SampledViews
+from distmv._cca.plan import FitSettings
 from distmv._cca.problem import Problem
-from distmv._cca.solvers.fold_moments import FoldMoments
+from distmv._data.folds import RowFolds, RowSelection
 from distmv._data.study import Study
 from distmv._data.views import View
-from distmv._estimators.searching import FoldScores, SearchSupport
+from distmv._estimators.searching import SearchSupport, SharedPasses
 from distmv._kernels.catalogue import Precomputed
-from distmv._utils.arrays import Array
 
 # A fit that is only scored needs fewer digits than one that is kept.
 _SCORING_TOLERANCE = 1e-5
+_LEAST_ROWS_TO_SHARE_WIDTHS = 50_000
 
 
 class MultiViewSupport(SearchSupport):
@@ -62,34 +65,46 @@ class KernelSupport(MultiViewSupport):
         kernels = kernel if isinstance(kernel, list | tuple) else [kernel] * n_views
         return [isinstance(name, str) and name == Precomputed.name for name in kernels][:n_views]
 
-    def for_fold(self, train: Array) -> Any:
+    def for_fold(self, train: RowSelection) -> Any:
         model = super().for_fold(train)
         if model.landmarks is not None:
             given = np.asarray(model.landmarks)
-            model.landmarks = np.searchsorted(train, given[np.isin(given, train)]).tolist()
+            places = train.count_before(given)
+            model.landmarks = places[train.count_before(given + 1) > places].tolist()
         return model
 
-    def one_pass(self, study: Study, plan: Any) -> Callable[[list[Array]], FoldScores] | None:
-        if self.estimator._criterion_reads_rows or not self._keeps("fit", "score"):
+    def shared_passes(self, study: Study, plan: Any) -> SharedPasses | None:
+        if self.estimator._criterion_passes or not self._keeps("fit", "score"):
             return None
         if plan.whole_kernels or plan.solver == "randomized":
             return None
         settings = replace(self.estimator._settings(study.views), solver=plan.solver)
-        if not all(kernel.ignores_the_rows for kernel in settings.kernels):
+        # On long data, the columns' spreads and the kernels' widths are the same in every fold.
+        long = plan.solver == "iterative" and study.n_rows >= _LEAST_ROWS_TO_SHARE_WIDTHS
+        if any(kernel.kind.is_precomputed for kernel in settings.kernels):
             return None
-        return partial(_MomentScores, study.views, settings)
+        if not long and not all(kernel.ignores_the_rows for kernel in settings.kernels):
+            return None
+        return partial(_SharedScores, study, settings)
 
 
-class _MomentScores:
-    def __init__(self, views: list[View], settings: FitSettings, tests: list[Array]) -> None:
-        self._n_views, self._moments = len(views), FoldMoments(views, settings, tests)
-        self.solve_work = self._moments.solve_work
+class _SharedScores:
+    def __init__(
+        self, study: Study, settings: FitSettings, folds: RowFolds, models: list[Any]
+    ) -> None:
+        self._n_views, self._goals = len(study.views), {}
+        for model in models:
+            with suppress(ValueError):  # it is raised again when that candidate is scored
+                self._goals[id(model)] = model._goal(self._n_views)
+        require_room_on_workers(plan := settings.plan(study.views), study.sources)
+        sampled = SampledViews(study.views, settings, plan)
+        self._shared: FoldMoments | FoldIterations = (
+            FoldIterations(sampled, folds, list(self._goals.values()))
+            if plan.solver == "iterative"
+            else FoldMoments(sampled, folds)
+        )
+        self.solve_work = self._shared.solve_work
 
     def scorer(self, fold: int) -> Callable[[Any], tuple[float, float]]:
-        problem, held_out_score = self._moments.split(fold)
-
-        def scores(model: Any) -> tuple[float, float]:
-            solution = model._solver(self._n_views)(problem)
-            return held_out_score(solution), float(solution.correlations.mean())
-
-        return scores
+        scores = self._shared.scorer(fold)
+        return lambda model: scores(self._goals.get(id(model)) or model._goal(self._n_views))

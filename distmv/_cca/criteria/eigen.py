@@ -1,26 +1,50 @@
 """The eigenproblems of CCA and of generalised CCA."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from distmv._cca.problem import WhitenedViews, too_few_shared
+from distmv._cca.problem import Criterion, WhitenedViews, too_few_shared
 from distmv._linalg.lanczos import leading_eigenpairs
 from distmv._utils.arrays import Array, slices_of
 
 
-def pairwise_cca(views: WhitenedViews, count: int, *, seed: int) -> list[Array]:
+@dataclass(frozen=True)
+class PairwiseCCA(Criterion):
     """Maximise the sum of covariances between different views: Σⱼ≠ᵢ HᵢᵀHⱼ vⱼ = ρ vᵢ."""
-    if len(views.sizes) == 2:
-        return _two_view_cca(views, count, seed)
-    return _joint_eigenvectors(views, count, seed, np.ones(len(views.sizes)), lambda i, j: i != j)
+
+    seed: int
+
+    def coupling(self, n_views: int) -> tuple[Array, bool]:
+        return np.ones(n_views), False
+
+    def __call__(self, views: WhitenedViews, count: int) -> list[Array]:
+        if len(views.sizes) == 2:
+            return _two_view_cca(views, count, self.seed)
+        return _all_components(self, views, count, self.seed)
 
 
-def generalised_cca(
-    views: WhitenedViews, count: int, *, seed: int, view_weights: Array
-) -> list[Array]:
+@dataclass(frozen=True)
+class GeneralisedCCA(Criterion):
     """Fit each view to the leading eigenvectors T of Q = Σ μᵢ HᵢHᵢᵀ, as vᵢ = HᵢᵀT."""
-    return _joint_eigenvectors(views, count, seed, view_weights, lambda i, j: True)
+
+    seed: int
+    view_weights: Array
+
+    def coupling(self, n_views: int) -> tuple[Array, bool]:
+        return self.view_weights, True
+
+    def __call__(self, views: WhitenedViews, count: int) -> list[Array]:
+        return _all_components(self, views, count, self.seed)
+
+
+def _all_components(
+    criterion: Criterion, views: WhitenedViews, count: int, seed: int
+) -> list[Array]:
+    values, vectors = joint_eigenpairs(views, count, seed, *criterion.coupling(len(views.sizes)))
+    if len(values) < count:
+        raise too_few_shared(len(values), count)
+    return vectors
 
 
 def _two_view_cca(views: WhitenedViews, count: int, seed: int) -> list[Array]:
@@ -53,14 +77,14 @@ def _two_view_cca(views: WhitenedViews, count: int, seed: int) -> list[Array]:
     return [vectors, there] if near == 0 else [there, vectors]
 
 
-def _joint_eigenvectors(
+def joint_eigenpairs(
     views: WhitenedViews,
     count: int,
     seed: int,
     view_weights: Array,
-    couples: Callable[[int, int], bool],
-) -> list[Array]:
-    """Solve Σⱼ μⱼ HᵢᵀHⱼ vⱼ = ρ vᵢ, over the pairs that `couples`, for all views at once."""
+    with_itself: bool,
+) -> tuple[Array, list[Array]]:
+    """Solve Σⱼ μⱼ HᵢᵀHⱼ vⱼ = ρ vᵢ, for all views at once. The sum may leave out j = i."""
     parts, roots = slices_of(views.sizes), np.sqrt(view_weights)
 
     def apply_metric(stacked: Array) -> Array:
@@ -74,7 +98,7 @@ def _joint_eigenvectors(
                 [
                     roots[j] * views.multiply_cross_covariance(i, j, metric_image[part])
                     for j, part in enumerate(parts)
-                    if couples(i, j)
+                    if with_itself or i != j
                 ],
                 axis=0,
             )
@@ -92,7 +116,5 @@ def _joint_eigenvectors(
         None if views.is_euclidean else apply_metric,
         views.tolerance,
     )
-    if len(values) < count:
-        raise too_few_shared(len(values), count)
     # One more step clears what the metric cannot see, and serves views of weight 0.
-    return gathered(apply_metric(vectors))
+    return values, gathered(apply_metric(vectors))

@@ -15,11 +15,11 @@ import numpy as np
 import scipy.linalg
 
 from distmv._blocks.progress import stage
-from distmv._blocks.runner import gather_rows, reduce_rows, rows_within
+from distmv._blocks.runner import gather_rows, resumable_reduce_rows, rows_within
 from distmv._blocks.sources import row_bytes
-from distmv._cca.criteria.eigen import generalised_cca, pairwise_cca
+from distmv._cca.criteria.eigen import GeneralisedCCA, PairwiseCCA
 from distmv._cca.features.base import Features
-from distmv._cca.problem import WhitenedViews
+from distmv._cca.problem import Criterion, WhitenedViews
 from distmv._cca.solvers.exact import SmoothedViews
 from distmv._cca.solvers.streamed import WhitenedMoments
 from distmv._data.summary import sample_row_numbers
@@ -63,16 +63,22 @@ class _SmoothedTensor(Tensor):
 
 
 @dataclass
-class TensorCCA:
+class TensorCCA(Criterion):
     """A criterion that keeps, in `found`, how its last decomposition went."""
 
     seed: int
     max_iter: int
     tol: float
 
+    def coupling(self, n_views: int) -> tuple[Array, bool]:
+        return np.ones(n_views), n_views > 2
+
+    def subspace_size(self, count: int) -> int:
+        return max(_CORE_SIDE, 2 * count)
+
     def __call__(self, views: WhitenedViews, count: int) -> list[Array]:
         if len(views.sizes) == 2:
-            self.found = _of_matrix(views, pairwise_cca(views, count, seed=self.seed))
+            self.found = _of_matrix(views, PairwiseCCA(self.seed)(views, count))
             return self.found.factors
         shared = self._shared(views, count)
         if isinstance(views, SmoothedViews):
@@ -126,7 +132,7 @@ class TensorCCA:
         return found
 
     def _shared(self, views: WhitenedViews, count: int) -> list[Array]:
-        return generalised_cca(views, count, seed=self.seed, view_weights=np.ones(len(views.sizes)))
+        return GeneralisedCCA(self.seed, np.ones(len(views.sizes)))(views, count)
 
     def _within(self, views: WhitenedMoments, count: int, *parts: list[Array]) -> Decomposition:
         """The decomposition within the directions `parts`, of which the first is the start."""
@@ -140,7 +146,7 @@ class TensorCCA:
         work = sum(projection.row_work for projection in projections)
         tensor: Tensor
         if math.prod(sizes) <= _LARGEST_CORE:
-            core = reduce_rows(
+            core = resumable_reduce_rows(
                 _core, add, sources, projections, row_work=work + 4 * math.prod(sizes)
             )
             tensor = DenseTensor(core.reshape(sizes))
@@ -149,7 +155,7 @@ class TensorCCA:
             numbers = np.sort(
                 sample_row_numbers(n_rows, _SAMPLE_BYTES // (8 * sum(sizes)), self.seed)
             )
-            compressed = reduce_rows(
+            compressed = resumable_reduce_rows(
                 _compressed, add, sources, (projections, numbers), row_work=work
             )
             stacked = np.hstack(compressed) * (n_rows / len(numbers)) ** (1 / len(sizes))
@@ -186,7 +192,9 @@ def _gradient(views: WhitenedMoments, factors: list[Array]) -> list[Array]:
         [space.source for space in views.spaces],
         [space.features for space in views.spaces],
     )
-    sums = reduce_rows(_gradient_block, add, sources, state, row_work=sum(m.row_work for m in maps))
+    sums = resumable_reduce_rows(
+        _gradient_block, add, sources, state, row_work=sum(m.row_work for m in maps)
+    )
     parts = slices_of([feature_map.size for feature_map in maps])
     return [views.whitened(view, sums[part]) for view, part in enumerate(parts)]
 

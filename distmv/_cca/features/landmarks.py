@@ -1,6 +1,8 @@
 """Nyström features: a view's kernel on landmark rows, whitened."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -13,7 +15,8 @@ from distmv._linalg.blas import matmul, triangular_multiply
 from distmv._linalg.factorisations import centre_gram, scale_free_cholesky
 from distmv._projections.base import Projection
 from distmv._projections.kernel import kernel_projection
-from distmv._utils.arrays import Array, Rows
+from distmv._utils.arrays import Array, Rows, tiles
+from distmv._utils.scratch import scratch
 
 # A landmark is redundant if the others explain all but this share of it.
 _REDUNDANT = {"float32": 1e-5, "float64": 1e-12}
@@ -21,6 +24,28 @@ _REDUNDANT = {"float32": 1e-5, "float64": 1e-12}
 _FLOAT32_WORK, _FLOAT32_ROWS_PER_LANDMARK = 2e9, 3
 # float32 needs a kernel that is not nearly constant.
 _LEAST_FLOAT32_SPREAD = 0.01
+_RAW_TILE_BYTES = 4 * 2**20
+
+
+@dataclass(frozen=True)
+class _KernelValues:
+    kernel: Kernel
+    landmarks: Rows
+    dtype: np.dtype[Any]
+
+    @property
+    def row_work(self) -> float:
+        return float(self.landmarks.shape[0] * self.kernel.pair_work(self.landmarks))
+
+    @property
+    def tile_rows(self) -> int:
+        return int(
+            np.clip(_RAW_TILE_BYTES // (self.landmarks.shape[0] * self.dtype.itemsize), 256, 4096)
+        )
+
+    def reader(self, purpose: str) -> Callable[[Rows], Rows]:
+        against, size = self.kernel.against(self.landmarks, self.dtype), self.landmarks.shape[0]
+        return lambda rows: against(rows, scratch(purpose, (size, rows.shape[0]), self.dtype)).T
 
 
 @dataclass(frozen=True)
@@ -49,10 +74,33 @@ class LandmarkFeatures:
     def row_work(self) -> float:
         return len(self.centre) * (self.kernel.pair_work(self.landmarks) + self.size)
 
-    def write(self, rows: Rows, out: Array) -> None:
+    @property
+    def raw(self) -> _KernelValues:
+        return _KernelValues(self.kernel, self.landmarks, self.whitener.dtype)
+
+    @property
+    def origin(self) -> Array:
+        return self.centre
+
+    def transform(self, vectors: Array, *, transpose: bool = False) -> Array:
+        """In float64, a few rows of the whitener at a time: a whole copy may take gigabytes."""
+        out = np.zeros((self.whitener.shape[transpose], vectors.shape[1]))
+        for part in tiles(self.size, 8 * len(self.centre)):
+            used = slice(part.stop if self.triangular else None)
+            strip = self.whitener[part, used].astype(np.float64, copy=False)
+            if transpose:
+                matmul(strip.T, vectors[part], out[used], add=True)
+            else:
+                matmul(strip, vectors[used], out[part])
+        return out
+
+    def write(self, rows: Rows, out: Array, nearest: list[Array] | None = None) -> None:
+        """Also adds each row's largest kernel value to the list `nearest`."""
         values = self.kernel.against(self.landmarks, out.dtype)(
             rows, out if self.triangular else None
         )
+        if nearest is not None:
+            nearest.append(values.max(axis=0))
         self.whiten(values, out)
 
     def whiten(self, values: Array, out: Array | None = None) -> Array:
@@ -64,7 +112,7 @@ class LandmarkFeatures:
         return matmul(whitener, values, out)
 
     def projection(self, weights: Array, mean: Array) -> Projection:
-        coefficients = matmul(self.whitener.T, weights)
+        coefficients = self.transform(weights, transpose=True)
         offset = self.centre @ coefficients + mean @ weights
         return kernel_projection(self.kernel, self.landmarks, coefficients, offset)
 
@@ -111,12 +159,16 @@ class LandmarkSpace(FeatureSpace):
         self.features = LandmarkFeatures(
             kernel, sampled.reference(kept), centre, whitener, triangular=semidefinite
         )
-        self._values = values[kept]
+        self._values, self._kept = (
+            values if len(kept) == rank and (kept[1:] > kept[:-1]).all() else values[kept],
+            kept,
+        )
         self._left_out = 0.0
         if len(diagonal) > rank:
             others = self.features.whiten(self._values[:, rank:] + (centre - origin)[:, None])
             missed = diagonal[rank:] - np.einsum("ij,ij->j", others, others)
             self._left_out = max(float(missed.mean()), 0) * (1 - rank / n_rows)
+        self.variance = max(abs(spread) - self._left_out, 0)
 
     def mean_diagonal(self, feature_variance: float) -> float:
         return self._mean_diagonal
@@ -125,4 +177,23 @@ class LandmarkSpace(FeatureSpace):
         return self._left_out
 
     def sample_scores(self, weights: Array) -> Array:
-        return matmul(self._values.T, matmul(self.features.whitener.T, weights))
+        return matmul(self._values.T, self.features.transform(weights, transpose=True))
+
+    def landmark_gram(self) -> Array:
+        """k(L, L), as a new array."""
+        return self._values.take(self._kept, axis=1)
+
+    def on_sample(self, most: int) -> LandmarkFeatures:
+        features = self.features
+        if features.kernel.is_precomputed:  # the sample has only its own rows' columns
+            features = replace(features, landmarks=self._kept)
+        if most >= features.size or not features.triangular:
+            return features
+        # The leading features of a Cholesky factor are those of the first landmarks alone.
+        whitener = features.whitener[:most, :most].copy()
+        return replace(
+            features,
+            landmarks=features.landmarks[:most],
+            centre=features.centre[:most],
+            whitener=whitener,
+        )

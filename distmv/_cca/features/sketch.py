@@ -14,7 +14,7 @@ from distmv._blocks.runner import gather_rows, map_rows, persisted, reduce_rows
 from distmv._blocks.sources import Source, as_dask, is_lazy
 from distmv._cca.features.base import FeatureSpace
 from distmv._cca.features.landmarks import LandmarkFeatures, LandmarkSpace
-from distmv._cca.solvers.streamed import stream_moments
+from distmv._cca.solvers.moment_pass import stream_moments
 from distmv._data.views import View
 from distmv._kernels.base import Kernel
 from distmv._kernels.catalogue import Precomputed
@@ -78,9 +78,6 @@ class SketchSpace(FeatureSpace):
 
     def left_out(self, feature_variance: float) -> float:
         return max(self._trace - feature_variance, 0)
-
-    def sample_scores(self, weights: Array) -> Array:
-        return self.features.projection(weights, np.zeros(len(weights)))(self._sample)
 
     def projection(self, weights: Array, feature_mean: Array) -> Projection:
         on_sketch: Any = self.features.projection(weights, feature_mean)

@@ -5,13 +5,12 @@ Sᵢ = K (penalty + variance·K)⁻¹ is the view's smoother, so one Cholesky fa
 stands in for an eigendecomposition.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from distmv._blocks.runner import map_in_process
-from distmv._cca.problem import Problem, Ridge, Solution, WhitenedViews
+from distmv._cca.problem import Goal, Problem, Ridge, Solution, WhitenedViews
 from distmv._kernels.sampled import SampledKernel
 from distmv._linalg.blas import cholesky, matmul, mirror, triangular_solve
 from distmv._linalg.covariance import PairedStats
@@ -157,6 +156,8 @@ class SmoothedViews(WhitenedViews):
 
 
 class ExactProblem(Problem):
+    n_passes = 1
+
     def __init__(self, grams: list[CentredGram]) -> None:
         self.grams = grams
         self.names = [gram.sampled.kernel.view_name for gram in grams]
@@ -169,8 +170,10 @@ class ExactProblem(Problem):
 
         return cls(map_in_process(centred, kernels, work=1000 * len(kernels[0].numbers) ** 2))
 
-    def whiten(self, c: Sequence[float | None]) -> WhitenedViews:
-        smoothers = [gram.smoother(penalty) for gram, penalty in zip(self.grams, c, strict=True)]
+    def whiten(self, goal: Goal) -> WhitenedViews:
+        smoothers = [
+            gram.smoother(penalty) for gram, penalty in zip(self.grams, goal.c, strict=True)
+        ]
         return SmoothedViews(smoothers, self.grams)
 
     def projections(self, solution: Solution) -> list[Projection]:

@@ -1,48 +1,18 @@
-"""The streamed solver: one pass for the moments of the features, then small matrices."""
+"""The direct solver, on the moments that one pass has summed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
-from distmv._blocks.progress import stage
-from distmv._blocks.runner import reduce_rows
-from distmv._blocks.sources import Source, plan_blocks
-from distmv._cca.features.base import Features, FeatureSpace
-from distmv._cca.problem import Problem, Ridge, Solution, WhitenedViews
+from distmv._cca.features.base import FeatureSpace, kernel_residuals
+from distmv._cca.problem import Goal, Problem, Ridge, Solution, WhitenedViews
 from distmv._data.summary import ViewSummary
 from distmv._linalg.blas import matmul, triangular_solve
 from distmv._linalg.factorisations import rank_up_to, scale_free_cholesky
-from distmv._linalg.moments import Moments, add_sums, moment_sums
+from distmv._linalg.moments import Moments
 from distmv._projections.base import Projection
-from distmv._utils.arrays import Array, Rows
-
-
-def moment_work(maps: Sequence[Features]) -> float:
-    """Operations for one row of the pass."""
-    return float(sum(m.row_work for m in maps) + sum(m.size for m in maps) ** 2)
-
-
-def least_block_rows(n_features: int) -> int:
-    """A block's sums take as long to store and merge as a thousand rows take to compute."""
-    return 4 * n_features + 2048
-
-
-def moment_blocks(maps: Sequence[Features], sources: Sequence[Source]) -> list[slice]:
-    least = least_block_rows(sum(m.size for m in maps))
-    return plan_blocks(sources, moment_work(maps), least_rows=least)
-
-
-def stream_moments(maps: Sequence[Features], sources: Sequence[Source]) -> Moments:
-    plan = moment_blocks(maps, sources)
-    sums = reduce_rows(_block_sums, add_sums, sources, maps, row_work=moment_work(maps), plan=plan)
-    return Moments.from_sums(sums, [m.size for m in maps])
-
-
-@stage("summing moments")
-def _block_sums(maps: Sequence[Features], blocks: list[Rows], rows: slice) -> Array:
-    return moment_sums(maps, blocks)
+from distmv._utils.arrays import Array
 
 
 def score_products(moments: Moments, weights: Sequence[Array]) -> Array:
@@ -116,28 +86,17 @@ class StreamedProblem(Problem):
     moments: Moments
     names: list[str]
     samples: list[ViewSummary | None]
-
-    @classmethod
-    def of(
-        cls, spaces: Sequence[FeatureSpace], names: list[str], samples: list[ViewSummary | None]
-    ) -> Self:
-        moments = stream_moments(
-            [space.features for space in spaces], [space.source for space in spaces]
-        )
-        return cls(spaces, moments, names, samples)
+    n_passes: int = 2
 
     def _variance(self, view: int) -> float:
         return float(self.moments.products[view][view].trace() / self.moments.count)
 
     def residuals(self) -> Array:
-        """The share of each centred kernel's trace that the features leave out."""
-        kept = np.array([self._variance(view) for view in range(len(self.spaces))])
-        left_out = np.array([space.left_out(v) for space, v in zip(self.spaces, kept, strict=True)])
-        return np.asarray(left_out / (left_out + kept))
+        return kernel_residuals(self.spaces, list(map(self._variance, range(len(self.spaces)))))
 
-    def whiten(self, c: Sequence[float | None]) -> WhitenedViews:
+    def whiten(self, goal: Goal) -> WhitenedViews:
         blocks = []
-        for view, (space, view_c) in enumerate(zip(self.spaces, c, strict=True)):
+        for view, (space, view_c) in enumerate(zip(self.spaces, goal.c, strict=True)):
             ridge = Ridge.of(view_c, space.mean_diagonal(self._variance(view)))
             block = ridge.variance * self.moments.products[view][view].T
             np.fill_diagonal(block, block.diagonal() + ridge.penalty)
