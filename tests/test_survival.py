@@ -21,6 +21,7 @@ VIEWS, (X, Y) = curved_views(400, n_views=3), quiet_signal(300)
 LANDMARKS = {"kernel": "rbf", "solver": "nystroem", "rank": 20, "gamma": 0.3}
 MODELS = {
     "kcca": KCCA(**LANDMARKS),
+    "iterative": KCCA(**LANDMARKS | {"solver": "iterative"}),
     "kgcca": KGCCA(**LANDMARKS | {"solver": "randomized"}),
     "ktcca": KTCCA(**LANDMARKS),
     "manifold": ManifoldCCA(method="lle"),

@@ -70,6 +70,11 @@ def resumed(inputs: Any, n_blocks: int, step: int, advance: Callable[[Any, slice
     return entry["result"]
 
 
+def resumed_step(inputs: Any, work: Callable[[], Any]) -> Any:
+    """`resumed` for work that cannot be kept in parts."""
+    return resumed(inputs, 1, 1, lambda *_: work())
+
+
 def _digest_into(digest: Any, value: Any) -> None:
     """Functions are passed over: the checkpoint itself knows whether those have changed."""
     if sp.issparse(value):

@@ -33,6 +33,10 @@ class Plan:
         The peak memory that the fit needs in the process that calls it.
     task_bytes : float
         The peak memory of one task. A worker runs one task on each of its threads.
+    tasks : int
+        The number of tasks that the fit adds to those of its input.
+    ranks : list of int
+        The number of features of each view: its landmarks, its columns or its eigenvectors.
     held_bytes : float, default=0
         The memory that all the workers together hold between tasks.
 
@@ -43,7 +47,7 @@ class Plan:
 
     >>> from distmv.datasets import make_shared_signal
     >>> from distmv.nonparametric import KCCA
-    >>> model = KCCA(kernel="rbf", rank=500)
+    >>> model = KCCA(kernel="rbf", rank=500, solver="nystroem")
     >>> small, large = (model.plan(make_shared_signal(n)[0]) for n in (10**6, 10**8))
     >>> large.solver, large.passes
     ('nystroem', 2)

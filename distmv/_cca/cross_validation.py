@@ -1,6 +1,6 @@
 """Held-out scores of many goals on all folds, from passes that they share.
 
-Landmarks and kernel widths come from all the rows, but each view's on its own: they know no pairing.
+Landmarks and kernel widths come from all the rows, but from one view each: they know no pairing.
 """
 
 from collections.abc import Callable, Sequence

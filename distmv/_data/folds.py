@@ -50,7 +50,7 @@ class ShuffledFolds(Reader):
         bits = (runs + np.uint64((self.seed << 40) % 2**63)) * _MIXER
         for shift in (32, 29):
             bits = (bits ^ bits >> np.uint64(shift)) * _MIXER
-        return ((places + (bits >> np.uint64(32))) % np.uint64(self.n_folds)).astype(self.dtype)
+        return np.asarray((places + (bits >> np.uint64(32))) % np.uint64(self.n_folds), self.dtype)
 
     def read(self, rows: slice) -> Array:
         return self.at(np.arange(rows.start, rows.stop))

@@ -33,7 +33,7 @@ def sample_row_numbers(n_rows: int, size: int, seed: int | list[int]) -> Array:
 def summarise_views(
     views: Sequence[View], numbers: Array, columns: Sequence[Array | None] | None = None
 ) -> list[ViewSummary]:
-    """Column statistics and the rows `numbers` of each view. Of a Gram matrix, only `columns` are kept."""
+    """Column statistics and the rows `numbers` of each view. A Gram matrix keeps `columns`."""
     sources, names = [view.source for view in views], [view.name for view in views]
     columns = columns or [None] * len(views)
     # From rows in memory the sample is one copy, where the pass would gather it in pieces.

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from distmv._blocks.graph import Graph
+from distmv._blocks.journal import resumed_step
 from distmv._blocks.patterns import (
     Blocks,
     Pending,
@@ -68,9 +70,14 @@ def spectra(
         view.n_rows * (work_among(view.source, rule.n_neighbors) + _SOLVE_WORK_PER_ROW)
         for view, rule in zip(views, rules, strict=True)
     )
-    graph = graph_for([view.source for view in views], work)
-    pending = list(map(partial(_spectrum, graph, seed), views, rules, counts))
-    found: list[SolvedGraph] = compute_together(pending)
+
+    def solve() -> list[list[Any]]:
+        graph = graph_for([view.source for view in views], work)
+        pending = list(map(partial(_spectrum, graph, seed), views, rules, counts))
+        return [[*vars(s.spectrum).values(), s.squared_radii] for s in compute_together(pending)]
+
+    kept = resumed_step([rules, counts, seed], solve)
+    found = [SolvedGraph(Spectrum(*fields), radii) for *fields, radii in kept]
     for view, solved, count in zip(views, found, counts, strict=True):
         _report(view.name, solved.spectrum, count)
     return found

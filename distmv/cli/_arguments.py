@@ -118,7 +118,7 @@ def _training(command: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="a parameter of the estimator, such as kernel=rbf, or c=0.1,0.5 by view; repeatable",
     )
-    add("--checkpoint", metavar="PATH", help="keep progress here, and resume (NCA and searches)")
+    add("--checkpoint", metavar="PATH", help="keep progress here, and resume from it")
 
 
 def _plan(command: argparse.ArgumentParser) -> None:

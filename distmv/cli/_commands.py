@@ -117,11 +117,8 @@ def _fit(arguments: Namespace, options: dict[str, Any]) -> Result:
         megabytes = {"worker_mb": plan.worker_bytes, "client_mb": plan.client_bytes}
         sizes = {name: round(size / 2**20) for name, size in megabytes.items()}
         return {"solver": plan.solver, "passes": plan.passes, **sizes}
-    if arguments.checkpoint and labels is None:
-        raise ValueError("--checkpoint is for NCA and for searches. This model is not iterative.")
     _check_output(arguments, options)
-    kept = {} if labels is None else {"checkpoint": _checkpoint(arguments, options)}
-    model.fit(data, labels, **kept)
+    model.fit(data, labels, checkpoint=_checkpoint(arguments, options))
     return _save(model, names, arguments, options)
 
 

@@ -26,7 +26,7 @@ from distmv._utils.arrays import Array, Rows, dense
 from distmv._utils.limits import MOST_FOLDS, within_limit
 from distmv._utils.parameters import integer
 
-# Longer data gets folds that tasks work out from row numbers, and the client holds nothing for them.
+# Longer data gets folds that tasks work out from row numbers, so the client holds no list.
 _MOST_LISTED_ROWS = 200_000
 
 

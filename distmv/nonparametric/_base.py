@@ -1,5 +1,6 @@
 """What every multi-view estimator shares: the steps of a fit, and all that follows it."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
@@ -8,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from distmv._blocks.journal import Journal, journalled
 from distmv._blocks.memory import Plan, require_room_on_workers
 from distmv._cca.criteria.eigen import PairwiseCCA
 from distmv._cca.problem import Criterion, Goal, Problem, Solution
@@ -67,20 +69,37 @@ class MultiViewEstimator(FrameOutput, DetachedState, BaseEstimator, ABC):  # typ
     _solve_parameters: ClassVar[tuple[str, ...]] = ("latent_dimensions", "c")
 
     @fill_docstring(views=_TRAINING_VIEWS, y=_IGNORED_Y)
-    def fit(self, views: Sequence[Any], y: None = None) -> Self:
+    def fit(
+        self,
+        views: Sequence[Any],
+        y: None = None,
+        *,
+        checkpoint: str | os.PathLike[str] | None = None,
+    ) -> Self:
         """Fit the model. The work is done at once, even if the views are lazy.
 
         Parameters
         ----------
         $views
         $y
+        checkpoint : str, path or None, default=None
+            A place to keep the results of the passes over the data, and of parts of long ones. If
+            the fit is interrupted, the same call goes on from there. None keeps nothing.
 
         Returns
         -------
         self
             The fitted model.
         """
-        self._fit(Study.of_views(views))
+        study, journal = Study.of_views(views), None
+        if checkpoint is not None:
+            from distmv._storage.checkpoints import Checkpoint  # Zarr is slow to import
+
+            self.plan(study.views)  # bad parameters are refused before the data is read
+            kept = Checkpoint(checkpoint, "passes", study.sources, [self])
+            journal = Journal(kept.load() or [], kept.save)
+        with journalled(journal):
+            self._fit(study)
         self._detach()
         return self
 

@@ -62,19 +62,21 @@ _PARAMETERS = """
     scale : bool or list of bool, default=False
         Whether to divide each column by its standard deviation. Use it when the columns of a view
         have different units.
-    solver : {"auto", "exact", "nystroem", "randomized"}, default="auto"
+    solver : {"auto", "exact", "nystroem", "iterative", "randomized"}, default="auto"
         How the problem is solved. "exact" makes no approximation, and for a nonlinear kernel its
         time grows with the cube of the rows. "nystroem" approximates the kernel from `rank` sampled
-        rows, called landmarks, in time that is linear in the rows. "randomized" sketches the whole
-        kernel, which is more accurate at the same rank, but takes quadratic time. "auto" is exact
-        for linear kernels of up to 4,096 columns, and for others up to about 6,000 rows of two
-        views. Beyond that, or if such a kernel is given `landmarks`, it is "nystroem".
+        rows, called landmarks, in time that is linear in the rows. "iterative" solves that same
+        problem, or the exact one for a linear kernel of any width, in a few far cheaper passes.
+        "randomized" sketches the whole kernel, which is more accurate at the same rank, but takes
+        quadratic time. "auto" is exact for small or narrow linear problems, such as 6,000 rows of
+        two views, and else takes the faster of "nystroem" and "iterative".
     rank : int, "auto" or list of those, default="auto"
         The number of landmarks, or of columns in the sketch. More are slower and more accurate.
-        "auto" is 2,000 for two views, and less for more views or very wide ones.
+        "auto" is 2,000 for two views, and less for more views or very wide ones. The iterative
+        solver takes 10,000 or more.
     landmarks : array-like of int, of shape (n_landmarks,), default=None
         The numbers of the rows to use as landmarks in every view, in which case `rank` is ignored.
-        None draws them at random.
+        None draws them at random, and adds some for any small cluster that those miss.
     random_state : int, RandomState, Generator or None, default=0
         The seed of every random choice, such as the landmarks. An integer makes fits repeatable.
 """
@@ -88,6 +90,8 @@ _ATTRIBUTES = """
     landmarks_ : list of ndarray of shape (n_kept_rows,)
         For each view, the numbers of the landmark rows, to which `weights` refers, or None if it
         has no landmarks. Those that the others already explain are dropped.
+    n_passes_ : int
+        How many times the solver read all the rows.
 """
 
 KERNEL_SECTIONS = {

@@ -11,7 +11,7 @@ from distmv.nonparametric import KCCA, KGCCA, KTCCA
 from tests.samples import assert_same_scores, curved_views, lazy
 
 TRAIN, TEST = curved_views(200, n_views=3), curved_views(100, seed=1, n_views=3)
-SOLVERS = ["exact", "nystroem", "randomized"]
+SOLVERS = ["exact", "nystroem", "iterative", "randomized"]
 
 
 @pytest.fixture(params=[KCCA, KGCCA, KTCCA])

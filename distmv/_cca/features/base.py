@@ -60,6 +60,7 @@ class FeatureSpace(ABC):
     source: Source  # what the features are computed from
     numbers: Array | None = None  # the landmarks' row numbers
     _sample: Rows
+    sample_spreads: Array  # each sampled row's squared distance from the centre of feature space
     variance: float  # the features' total variance, as far as the first pass tells
 
     @abstractmethod

@@ -13,6 +13,7 @@ from distmv._linalg.columns import Scaling
 from distmv._projections.base import Projection
 from distmv._projections.linear import LinearProjection
 from distmv._utils.arrays import Array, Rows
+from distmv._utils.caching import cached_property
 from distmv._utils.scratch import scratch
 
 
@@ -64,7 +65,11 @@ class ColumnSpace(FeatureSpace):
         self.features, self.source = ColumnFeatures(sampled.kernel.scaling), source
         self._sample, stats = sampled.sample, sampled.summary.stats
         self.variances = stats.products / stats.count * self.features.scaling.factor**2
-        self.variance = float(self.variances.sum())
+        self.variance, self._kernel = float(self.variances.sum()), sampled.kernel
+
+    @cached_property
+    def sample_spreads(self) -> Array:  # type: ignore[override]
+        return self._kernel.diagonal(self._sample)
 
     def mean_diagonal(self, feature_variance: float) -> float:
         return feature_variance

@@ -130,6 +130,7 @@ class LandmarkSpace(FeatureSpace):
         sampled.check(gram)
         diagonal = kernel.diagonal(sampled.sample)
         spread = float(gram.diagonal().mean() - gram.mean())
+        self.sample_spreads = diagonal - 2 * values.mean(axis=0) + gram.mean()
         self._mean_diagonal = float(diagonal.mean()) if diagonal.mean() > 0 else abs(spread)
 
         semidefinite = sampled.is_semidefinite(gram)
@@ -151,7 +152,7 @@ class LandmarkSpace(FeatureSpace):
             eigenvalues, vectors = sampled.positive_part(centred, self._mean_diagonal)
             vectors = vectors - vectors.mean(axis=0)  # which centres a new row's values too
             kept, whitener = np.arange(rank), (vectors / np.sqrt(eigenvalues)).T
-            diagonal = diagonal - 2 * values.mean(axis=0) + origin.mean()
+            diagonal = self.sample_spreads
         if len(whitener) == 0:
             raise ValueError(f"The kernel of {kernel.view_name} has rank 0 on the landmarks.")
 

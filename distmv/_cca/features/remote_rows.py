@@ -19,7 +19,9 @@ RemoteRows = list[Any]
 _MOST_ROWS, _MOST_BYTES = 400, 2**20
 # A row joins the landmarks if they miss this share of it, and if it explains as much as this many
 # whole rows. A lone outlier explains only itself, and can carry nothing that the views share.
-_LEAST_UNEXPLAINED, _LEAST_GAIN = 0.5, 3
+_LEAST_UNEXPLAINED, _LEAST_GAIN = 0.8, 3
+# Where landmarks miss this share of a typical row, a few more of them would change nothing.
+MOST_TYPICALLY_UNEXPLAINED = 0.5
 
 
 def remote_rows(nearest: list[Array], block: Rows, rows: slice | Array) -> RemoteRows:
@@ -74,7 +76,7 @@ def isolated_landmarks(features: LandmarkFeatures, most: int) -> Array:
     """
     unexplained = 1 / np.einsum("ij,ij->j", features.whitener, features.whitener)
     places = np.argsort(-unexplained, kind="stable")[:most]
-    places = places[unexplained[places] > max(_LEAST_UNEXPLAINED, 3 * np.median(unexplained))]
+    places = places[unexplained[places] > max(0.5, 3 * np.median(unexplained))]
     if not len(places):
         return np.empty((features.size, 0))
     return features.transform(

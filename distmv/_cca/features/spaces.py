@@ -10,7 +10,7 @@ from distmv._blocks.runner import map_in_process
 from distmv._cca.features.base import FeatureSpace
 from distmv._cca.features.columns import ColumnSpace
 from distmv._cca.features.landmarks import LandmarkSpace
-from distmv._cca.features.remote_rows import RemoteRows, missed_clusters
+from distmv._cca.features.remote_rows import MOST_TYPICALLY_UNEXPLAINED, RemoteRows, missed_clusters
 from distmv._cca.features.sketch import SketchSpace
 from distmv._cca.plan import FitSettings, KernelPlan
 from distmv._data.summary import sample_row_numbers, summarise_views
@@ -83,7 +83,10 @@ class SampledViews:
         """For each view, whether a pass should look for rows that its landmarks miss."""
         free = self.settings.landmarks is None and self._rounds < _MOST_ROUNDS
         return [
-            free and isinstance(space, LandmarkSpace) and space.features.kernel.decays
+            free
+            and isinstance(space, LandmarkSpace)
+            and space.features.kernel.decays
+            and space.left_out(space.variance) < MOST_TYPICALLY_UNEXPLAINED
             for space in self.spaces
         ]
 

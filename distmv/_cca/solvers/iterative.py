@@ -1,10 +1,5 @@
-"""The iterative solver: a start from a sample, then passes that multiply only thin matrices.
+"""The iterative solver: a start from a sample, then passes that multiply only thin matrices."""
 
-It stops when another pass promises less than the sampling error of the correlations. Passes that
-cost next to nothing go on to the limit of the arithmetic.
-"""
-
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -20,6 +15,7 @@ from distmv._cca.plan import STRIPES
 from distmv._cca.problem import Goal, Problem, Ridge, Solution, WhitenedViews
 from distmv._cca.solvers.preconditioners import Inverse
 from distmv._cca.solvers.start import SampleStart
+from distmv._cca.solvers.stopping import Progress, StoppingRule
 from distmv._cca.solvers.subspace import (
     Approximation,
     Subspace,
@@ -33,15 +29,7 @@ from distmv._linalg.blas import matmul
 from distmv._linalg.moments import Moments
 from distmv._projections.base import Projection
 from distmv._utils.arrays import Array
-from distmv._utils.notices import warn
 
-# No pass is made for less than this, however many rows there are.
-LEAST_GAIN = 5e-4
-# Of what a step promises, about this share is left after it, given a sample's covariance.
-_LEFT_AFTER_A_STEP = 0.25
-_CHEAP_PASS_WORK, _MOST_CHEAP_PASSES = 3e10, 60
-_EXHAUSTED = {"float32": 1e-7, "float64": 1e-11}
-MOST_PASSES = 200
 # The subspace restarts at this many blocks, or sooner if the views are very wide.
 _MOST_BLOCKS, _SUBSPACE_BYTES = 10, 256 * 2**20
 
@@ -53,16 +41,17 @@ class Iteration:
         self.sampled, self.folds = sampled, folds
         self._start = SampleStart(sampled, folds)
 
-    def run(self, goals: Sequence[Goal]) -> list[list["WhitenedSubspace"]]:
+    def run(self, goals: Sequence[Goal]) -> list[list[WhitenedSubspace]]:
         """For each fold and each goal, whitened views within which the solution lies."""
         while (found := self._attempt(goals)) is None:
             self._start = SampleStart(self.sampled, self.folds)
         return found
 
-    def _attempt(self, goals: Sequence[Goal]) -> list[list["WhitenedSubspace"]] | None:
+    def _attempt(self, goals: Sequence[Goal]) -> list[list[WhitenedSubspace]] | None:
         """None if the first whole pass has changed the landmarks."""
         sampled, n_rows = self.sampled, self.sampled.views[0].n_rows
-        widest = max(goals[len(goals) // 2 :] + goals[: len(goals) // 2], key=block_size)
+        # Among equals the middle goal, since a grid's ends are far from each other.
+        widest = max([goals[len(goals) // 2], *goals], key=block_size)
         sets = range(self.folds.n_folds) if self.folds else [None]
         work = float(sum(sampled.plan.ranks)) ** 3 / 4
         starts, pinned = zip(
@@ -122,7 +111,8 @@ class _Solver:
         self.covariances = [p.covariance for p in start.preconditioners if p.covariance is not None]
         self.can_step = len(self.covariances) == len(self.sizes)
         self._inverses = lru_cache(maxsize=4)(self._inverses_for)
-        self._worst_errors: list[float] = []
+        precisions = [space.features.precision for space in self.spaces]
+        self._stopping = StoppingRule(n_rows, self.sizes, precisions, sampled.plan.pass_work)
 
     def ridges(self, goal: Goal) -> tuple[Ridge, ...]:
         pairs = zip(self.spaces, goal.c, strict=True)
@@ -208,62 +198,15 @@ class _Solver:
         ]
 
     def is_done(self, found: list[list[Approximation]]) -> bool:
-        pairs = [pair for row in found for pair in zip(self.goals, row, strict=True)]
-        shortfall = max(self._shortfall(*pair) for pair in pairs)
-        errors = self._worst_errors
-        errors.append(max(float(a.errors[: goal.count].max()) for goal, a in pairs))
-        import os
-
-        if os.environ.get("DBG"):
-            print(
-                len(errors),
-                shortfall,
-                errors[-1],
-                pairs[0][1].correlations[: self.goals[0].count].sum(),
-                __import__("time").time() % 1000,
-                flush=True,
-            )
-        exhausted = errors[-1] < max(_EXHAUSTED[space.features.precision] for space in self.spaces)
-        if exhausted or (shortfall <= 1 and not self._is_worth_polishing()):
-            return True
-        if len(errors) >= MOST_PASSES:
-            from sklearn.exceptions import ConvergenceWarning  # workers do without scikit-learn
-
-            warn(
-                f"The iterative solver did not converge in {len(errors)} passes: another promises "
-                f"{shortfall:.2g} times the sampling error. Raise c, or use another solver.",
-                ConvergenceWarning,
-            )
-        return len(errors) >= MOST_PASSES
-
-    def _is_worth_polishing(self) -> bool:
-        errors = self._worst_errors
-        stalled = len(errors) > 8 and min(errors[-8:]) > 0.5 * min(errors[:-8])
-        cheap = self.sampled.plan.pass_work <= _CHEAP_PASS_WORK
-        return cheap and len(errors) < _MOST_CHEAP_PASSES and not stalled
-
-    def _shortfall(self, goal: Goal, found: Approximation) -> float:
-        """What another pass promises to add to the correlations, in units of their sampling error."""
-        correlations = np.maximum(np.abs(found.correlations[: goal.count]), 1e-9)
-        left = _LEFT_AFTER_A_STEP if self._steps_at_the_end(goal) else 1
-        promised = left * found.errors[: goal.count] * correlations
-        unexplained = 1 - correlations**2
-        # A weak component's direction is itself uncertain, by about features / rows.
-        overfit = min(np.mean(self.sizes) / self.n_rows, 1) * unexplained / correlations
-        error = np.maximum(
-            unexplained / math.sqrt(self.n_rows), 0.02 * np.minimum(overfit, correlations)
-        )
-        return float(
-            np.mean(
-                promised
-                / np.maximum(error, LEAST_GAIN * left / _LEFT_AFTER_A_STEP if left < 1 else 1e-4)
-            )
+        pairs = (pair for row in found for pair in zip(self.goals, row, strict=True))
+        return self._stopping.is_met(
+            [Progress.of(a, goal.count, self._steps_at_the_end(goal)) for goal, a in pairs]
         )
 
     def _steps_at_the_end(self, goal: Goal) -> bool:
         return self.can_step and goal.criterion.subspace_size(goal.count) is None
 
-    def whitened(self, subspace: Subspace, goal: Goal, found: Approximation) -> "WhitenedSubspace":
+    def whitened(self, subspace: Subspace, goal: Goal, found: Approximation) -> WhitenedSubspace:
         """Within the last approximation after its step, which needs no pass; else the subspace."""
         bases, moments = subspace.bases, subspace.moments()
         if self._steps_at_the_end(goal) and found.errors[: goal.count].max() > 1e-6:
@@ -271,7 +214,7 @@ class _Solver:
                 subspace.stepped(found),
                 subspace.stepped_moments(found, self.covariances),
             )
-        skews = [self.start.skew(view) @ basis for view, basis in enumerate(bases)]
+        skews = [self.start.skews(view, basis) for view, basis in enumerate(bases)]
         return WhitenedSubspace(
             self.spaces,
             bases,

@@ -79,11 +79,12 @@ class SampleStart:
         assert isinstance(space, ColumnSpace)
         return DeflatedDiagonal(space, rows, self.sampled.settings.seed)
 
-    def skew(self, view: int) -> Array:
-        """The direction that orients components: the direct solver's, or else a fixed one."""
+    def skews(self, view: int, vectors: Array) -> Array:
+        """What orients these directions, as in the direct solver but on a sample."""
         if self._total is not None and self._is_whole(view):
-            return self._total.skews[view]
-        return np.cos(np.arange(self.spaces[view].features.size))
+            return np.asarray(self._total.skews[view] @ vectors)
+        spreads, scores = self.spaces[view].sample_spreads, self.spaces[view].sample_scores(vectors)
+        return np.asarray((spreads - spreads.mean()) @ scores / (np.abs(spreads).sum() or 1))
 
     def vectors(self, goal: Goal, fold: int | None) -> tuple[list[Array], list[Array]]:
         """For the rows outside a fold: each view's start, and directions to keep in any case."""

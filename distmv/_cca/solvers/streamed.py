@@ -94,7 +94,7 @@ class StreamedProblem(Problem):
     def residuals(self) -> Array:
         return kernel_residuals(self.spaces, list(map(self._variance, range(len(self.spaces)))))
 
-    def whiten(self, goal: Goal) -> WhitenedViews:
+    def whiten(self, goal: Goal) -> WhitenedMoments:
         blocks = []
         for view, (space, view_c) in enumerate(zip(self.spaces, goal.c, strict=True)):
             ridge = Ridge.of(view_c, space.mean_diagonal(self._variance(view)))

@@ -87,7 +87,7 @@ class Subspace:
             current = matmul(self.bases[i], coordinates[i])
             images = list(map(matmul, self.products[i], coordinates))
             constrained = ridge.variance * images[i] + ridge.penalty * current
-            target = sum(weights[j] * image for j, image in enumerate(images) if j != i)
+            target = np.sum([weights[j] * m for j, m in enumerate(images) if j != i], axis=0)
             # Σⱼ≠ᵢ μⱼ Cᵢⱼwⱼ = (ρB - μᵢCᵢᵢ) wᵢ, whose right side is about `stiffness` times B wᵢ.
             residual = target - values * constrained + with_itself * weights[i] * images[i]
             length = np.maximum(_dots(current, constrained), 1e-300)

@@ -110,7 +110,7 @@ def thin_pass(
 def product_entries(source: Source, size: int, on_columns: bool) -> float:
     """What a row's raw features count for in a thin product, in dense float32 entries."""
     if on_columns and is_sparse(source):
-        return _SPARSE_TERM_WORK * row_bytes(source) / (4 + source.dtype.itemsize)
+        return _SPARSE_TERM_WORK * row_bytes(source) / (4 + int(source.dtype.itemsize))
     return size * (2.0 if on_columns else 1.0)
 
 
