@@ -15,7 +15,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="see docs/benchmarks.md")
     parser.add_argument("--scratch", type=Path, help="a folder with 12 GB free")
     parser.add_argument("--shrink", type=float, default=1, help="multiply every size by this")
-    parser.add_argument("--baseline", type=Path, help="a checkout that `headlines` runs beside")
+    parser.add_argument("--baseline", type=Path, help="a checkout of a release to compare with")
     arguments = parser.parse_args()
     if arguments.baseline and not (arguments.baseline / "distmv" / "__init__.py").is_file():
         parser.error(f"{arguments.baseline} is not a checkout: it has no distmv/__init__.py")

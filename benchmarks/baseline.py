@@ -84,7 +84,11 @@ def on_checkout(
 
 
 def beside_baseline(
-    label: str, contender: Callable[..., Result], inputs: Inputs, *arguments
+    label: str,
+    contender: Callable[..., Result],
+    inputs: Inputs,
+    *arguments,
+    rounds: int = _MOST_ROUNDS,
 ) -> None:
     """Print both checkouts' best times and their ratio, or with no baseline run as usual.
 
@@ -100,7 +104,7 @@ def beside_baseline(
         for side in (old, new):
             side.hear()  # it has warmed up
         deadline = time.perf_counter() + _SECONDS * inputs.shrink
-        for number in range(_MOST_ROUNDS):
+        for number in range(rounds):
             if number >= _LEAST_ROUNDS and time.perf_counter() > deadline:
                 break
             for side in (new, old) if number % 2 else (old, new):

@@ -19,7 +19,7 @@ from distmv._utils.arrays import Array, Rows
 
 Inverse = Callable[[Array], Array]
 
-_MOST_DEFLATED, _DEFLATED_BYTES = 200, 64 * 2**20
+_FIRST_DEFLATED, _MOST_DEFLATED, _DEFLATED_BYTES = 24, 200, 64 * 2**20
 
 
 class Preconditioner(ABC):
@@ -86,11 +86,17 @@ class DeflatedDiagonal(Preconditioner):
     def __init__(self, space: ColumnSpace, sample: Rows, seed: int) -> None:
         scaling, deviations = space.features.scaling, np.sqrt(space.variances)
         inverse = np.divide(1, deviations, out=np.zeros_like(deviations), where=deviations > 0)
-        values, axes = _principal_axes(sample, scaling.shift, scaling.factor * inverse, seed)
         n_rows, width = sample.shape
-        # An axis within the spread of sampling noise would cost more passes than it saves.
-        level = max(np.count_nonzero(deviations) - values.sum(), 0) / width
-        strong = values > max(2 * level * (1 + math.sqrt(width / n_rows)) ** 2, 1e-9)
+        most = max(min(_MOST_DEFLATED, _DEFLATED_BYTES // (8 * width), min(sample.shape) // 4), 1)
+        for count in sorted({min(_FIRST_DEFLATED, most), most}):  # few often suffice
+            values, axes = _principal_axes(
+                sample, scaling.shift, scaling.factor * inverse, count, seed
+            )
+            # An axis within the spread of sampling noise would cost more passes than it saves.
+            level = max(np.count_nonzero(deviations) - values.sum(), 0) / width
+            strong = values > max(2 * level * (1 + math.sqrt(width / n_rows)) ** 2, 1e-9)
+            if strong.mean() < 0.75:
+                break
         loadings = axes[:, strong] * np.sqrt(values[strong])
         unique = np.clip(1 - np.einsum("jk,jk->j", loadings, loadings), max(level / 2, 1e-6), 1)
         self._loadings, self._unique = loadings * deviations[:, None], unique * space.variances
@@ -112,9 +118,10 @@ class DeflatedDiagonal(Preconditioner):
         return solve
 
 
-def _principal_axes(rows: Rows, shift: Array, factor: Array, seed: int) -> tuple[Array, Array]:
+def _principal_axes(
+    rows: Rows, shift: Array, factor: Array, count: int, seed: int
+) -> tuple[Array, Array]:
     """The leading variances and axes of `(rows - shift) * factor`, by two power steps."""
-    count = max(min(_MOST_DEFLATED, _DEFLATED_BYTES // (8 * len(shift)), min(rows.shape) // 4), 1)
     rows = rows.astype(np.float64, copy=False)
 
     def forward(vectors: Array) -> Array:
