@@ -68,7 +68,7 @@ class ColumnSpace(FeatureSpace):
         self.variance, self._kernel = float(self.variances.sum()), sampled.kernel
 
     @cached_property
-    def sample_spreads(self) -> Array:  # type: ignore[override]
+    def sample_spreads(self) -> Array:
         return self._kernel.diagonal(self._sample)
 
     def mean_diagonal(self, feature_variance: float) -> float:
