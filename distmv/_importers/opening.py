@@ -6,10 +6,12 @@ from typing import Any
 
 import dask.array as da
 
-from distmv._blocks.sources import marked
+from distmv._blocks.sources import marked, plain_source
+from distmv._importers.joining import JOINS, join_tables
 from distmv._importers.stores import PlainGroup, open_foreign
 from distmv._storage.location import Location, Manifest, PathLike
 from distmv._storage.reading import StoredRows
+from distmv._utils.parameters import choice
 
 
 @dataclass(frozen=True)
@@ -109,23 +111,51 @@ def _view(group: PlainGroup, location: Location, name: str) -> da.Array:
     return array
 
 
+def _paths(path: PathLike | Sequence[PathLike], join: str) -> list[PathLike]:
+    choice("join", join, JOINS)
+    paths = list(path) if isinstance(path, Sequence) and not isinstance(path, str) else [path]
+    if not paths:
+        raise ValueError("No store was given.")
+    return paths
+
+
+def _joined(
+    stores: list[tuple[PlainGroup, Location]], arrays: list[tuple[int, da.Array]], how: str
+) -> list[da.Array]:
+    """Arrays, each with the number of its store, on the rows that the stores' IDs give."""
+    if len(stores) == 1:
+        return [array for _, array in arrays]
+    ids = []
+    for group, location in stores:
+        if (index := group.index()) is None:
+            raise ValueError(f"{location} has no row IDs to join by. Write it with index=.")
+        ids.append(plain_source(index))
+    return join_tables(ids, [str(location) for _, location in stores], arrays, how)
+
+
 def open_views(
-    path: PathLike,
+    path: PathLike | Sequence[PathLike],
     names: str | Sequence[str] | None = None,
     *,
+    join: str = "exact",
     absent_chunks: str = "error",
     storage_options: dict[str, Any] | None = None,
 ) -> list[da.Array]:
-    """Open the views of a store as lazy arrays.
+    """Open the views of a store as lazy arrays, or those of several stores, joined by row ID.
 
     Parameters
     ----------
-    path : str or path-like
+    path : str, path-like or list of those
         A local path or an fsspec URL. It may be a store that distmv wrote, a plain Zarr group, an
-        xarray or AnnData store, or an .h5ad file.
+        xarray or AnnData store, or an .h5ad file. Several stores are joined at once, out of core,
+        and their rows come in the order of the first.
     names : str, list of str or None, default=None
         The views to open, in the order wanted. None opens all of them, in their stored order.
-        AnnData's are named "X", "layers/<name>" and "obsm/<name>".
+        AnnData's are named "X", "layers/<name>" and "obsm/<name>". A name that several stores
+        have gives a view from each.
+    join : {"exact", "inner", "outer"}, default="exact"
+        What to do if the stores' sets of IDs differ. "exact" refuses them, and "inner" keeps the
+        IDs that all have. "outer" keeps every ID, and a view has a row of NaN where it is absent.
     absent_chunks : {"error", "fill"}, default="error"
         What to do where another program's Zarr store has no chunks for whole rows of a dense
         floating-point view. "error" raises when those rows are read, since the store may be half
@@ -158,25 +188,49 @@ def open_views(
     >>> (proteins,) = distmv.open_views("cells.zarr", "proteins")
     >>> float(proteins.sum().compute())
     12.0
+
+    Two stores have the same cells in different orders.
+
+    >>> distmv.write_views("rna.zarr", [[[1], [2]]], index=["a", "b"], overwrite=True)
+    >>> distmv.write_views("protein.zarr", [[[20], [10]]], index=["b", "a"], overwrite=True)
+    >>> [view.compute().tolist() for view in distmv.open_views(["rna.zarr", "protein.zarr"])]
+    [[[1], [2]], [[10], [20]]]
     """
-    group, location = _open(path, storage_options, absent_chunks)
-    if names is None and not (names := group.view_names()):
-        raise ValueError(f"{location} holds no two-dimensional array.")
-    return [_view(group, location, name) for name in ([names] if isinstance(names, str) else names)]
+    stores = [_open(each, storage_options, absent_chunks) for each in _paths(path, join)]
+    held = [group.view_names() for group, _ in stores]
+    wanted: list[tuple[int, str]] = []
+    if names is None:
+        for number, (_, location) in enumerate(stores):
+            if not held[number]:
+                raise ValueError(f"{location} holds no two-dimensional array.")
+            wanted += [(number, name) for name in held[number]]
+    for name in [] if names is None else [names] if isinstance(names, str) else names:
+        holders = [number for number, own in enumerate(held) if name in own or len(stores) == 1]
+        if not holders:
+            raise ValueError(f"No store has a view {name!r}. They have {held}.")
+        wanted += [(number, name) for number in holders]
+    return _joined(stores, [(n, _view(*stores[n], name)) for n, name in wanted], join)
 
 
 def open_labels(
-    path: PathLike, name: str = "labels", *, storage_options: dict[str, Any] | None = None
+    path: PathLike | Sequence[PathLike],
+    name: str = "labels",
+    *,
+    join: str = "exact",
+    storage_options: dict[str, Any] | None = None,
 ) -> da.Array:
     """Open the labels of a store as a lazy array.
 
     Parameters
     ----------
-    path : str or path-like
+    path : str, path-like or list of those
         A local path or an fsspec URL. It may be a store that distmv wrote, a plain Zarr group, an
-        xarray or AnnData store, or an .h5ad file.
+        xarray or AnnData store, or an .h5ad file. Several stores are joined as by `open_views`,
+        and the labels are those of the first that has them.
     name : str, default="labels"
         The array to open. In an xarray store it is a variable, and in AnnData a column of ``obs``.
+    join : {"exact", "inner", "outer"}, default="exact"
+        As for `open_views`. An absent label is NaN among numbers, and None among text.
     storage_options : dict or None, default=None
         Settings for the file system of a URL, such as credentials. They go to fsspec, and are
         never stored.
@@ -198,10 +252,12 @@ def open_labels(
     >>> distmv.open_labels("cells.zarr").compute().tolist()
     ['B', 'T', 'T']
     """
-    group, location = _open(path, storage_options)
-    if (labels := group.labels(name)) is None:
-        raise ValueError(f"{location} has no labels named {name!r}.")
-    return labels
+    stores = [_open(each, storage_options) for each in _paths(path, join)]
+    for number, (group, _) in enumerate(stores):
+        if (labels := group.labels(name)) is not None:
+            return _joined(stores, [(number, labels)], join)[0]
+    places = " or ".join(str(location) for _, location in stores)
+    raise ValueError(f"{places} has no labels named {name!r}.")
 
 
 def describe(path: PathLike, *, storage_options: dict[str, Any] | None = None) -> Description:

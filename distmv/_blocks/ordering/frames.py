@@ -23,6 +23,8 @@ _UNORDERED = {
     *("GroupByBase", "Unique", "ValueCounts", "Sample"),
 }
 _REDUCTIONS = {"Reduction", "TreeReduce"}
+# These only look values up in their other input, whose order does not matter.
+_LOOKUPS = {"Map", "MapAlign", "Isin"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,22 +49,34 @@ def _last_unordered(expression: Any) -> Iterator[Any]:
         if (step := waiting.pop())._name in seen:
             continue
         seen.add(step._name)
-        if _kinds(step) & _UNORDERED and any(s.npartitions > 1 for s in _leaves(step)):
+        kinds = _kinds(step)
+        if kinds & _UNORDERED and _has_partitions(step) and not _joins_small_table(step):
             yield step
-        elif not _kinds(step) & _REDUCTIONS:
+        elif kinds & _LOOKUPS:
+            waiting.append(step.frame)
+        elif not kinds & _REDUCTIONS:
             waiting += step.dependencies()
 
 
-def _leaves(expression: Any) -> Iterator[Any]:
-    """The steps whose partitions are known without computing any divisions."""
-    return (s for s in expression.walk() if not s.dependencies() or "Repartition" in _kinds(s))
+def _has_partitions(expression: Any) -> bool:
+    """Asks only the steps that know their partitions without computing any divisions."""
+    asked = (s for s in expression.walk() if not s.dependencies() or "Repartition" in _kinds(s))
+    return any(step.npartitions > 1 for step in asked)
+
+
+def _joins_small_table(step: Any) -> bool:
+    """Dask merges each partition with a table of one partition where it is, as pandas would."""
+    if "Merge" not in _kinds(step) or getattr(step, "how", "left") not in ("left", "inner"):
+        return False
+    return not _has_partitions(step.right) and step.right.npartitions == 1
 
 
 def with_fixed_order(frame: Any) -> tuple[Any, frozenset[Evaluation]]:
     """The frame with its shuffles evaluated once, for all the frames that share them."""
     collection = require("dask.dataframe.dask_expr", "frames").new_collection
     expression, evaluations = frame.expr, set()
-    for step in list(_last_unordered(expression)):
+    while steps := list(_last_unordered(expression)):
+        step = min(steps, key=lambda step: len(list(step.walk())))  # one may be part of another
         evaluations.add(evaluation := _evaluate(collection(step)))
         expression = expression.substitute(step, evaluation.frame.expr)
     if any(True for _ in _last_unordered(expression.lower_completely())):  # as in aligning frames
