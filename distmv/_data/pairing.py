@@ -53,15 +53,11 @@ def _both(first: str, second: str) -> str:
 def _require_one_evaluation(views: Sequence[View]) -> None:
     """Rows in an order of chance pair with those of the same run, or else by their IDs."""
     for view in views:
-        if all(evaluation.repeatable for evaluation in view.origin.evaluations):
+        if not view.origin.has_chance_order:
             continue
         for other in views:
-            if other.origin.evaluations != view.origin.evaluations and not all(
-                table.origin.has_unique_ids
-                and table.index is not None
-                and not is_row_count(table.index)
-                for table in (view, other)
-            ):
+            by_ids = view.has_unique_ids and other.has_unique_ids
+            if other.origin.evaluations != view.origin.evaluations and not by_ids:
                 raise ValueError(
                     f"{view.name} comes from a Dask frame that was merged, sorted or shuffled, so "
                     f"its rows have no fixed order, and no unique IDs pair them with {other.name}. "

@@ -29,6 +29,10 @@ class Origin:
     evaluations: frozenset[Evaluation] = frozenset()
     has_unique_ids: bool = True
 
+    @property
+    def has_chance_order(self) -> bool:
+        return not all(evaluation.repeatable for evaluation in self.evaluations)
+
 
 PLAIN = Origin()
 

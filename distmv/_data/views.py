@@ -35,6 +35,11 @@ class View:
     def width(self) -> int:
         return int(self.source.shape[1])
 
+    @property
+    def has_unique_ids(self) -> bool:
+        has_ids = self.index is not None and not is_row_count(self.index)
+        return has_ids and self.origin.has_unique_ids
+
     def with_ids(self, result: Any) -> Any:
         """A new result with one row for each of these. If it is lazy, it takes their IDs along."""
         if not isinstance(result, da.Array):

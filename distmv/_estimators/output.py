@@ -53,6 +53,12 @@ class FrameOutput:
         view = best_identified(given)
         if not self._gives_frames:
             return view.with_ids(values)
+        if view.origin.has_chance_order and not view.has_unique_ids:
+            raise ValueError(
+                f"{view.name} comes from a Dask frame that was merged, sorted or shuffled, and has "
+                "no unique IDs, so a frame of results would join back onto the wrong rows. Set a "
+                "unique ID as its index, or persist it."
+            )
         index = readable(view.index)
         if isinstance(values, da.Array):
             return as_lazy_frame(values, index, view.partitions, columns)

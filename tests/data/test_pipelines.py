@@ -151,7 +151,24 @@ def test_looking_values_up_keeps_the_order(csv_frames):
     means = frame.groupby("site").a0.mean()
     centred = frame[A].assign(a0=frame.a0 - frame.site.map(means, meta=("site", float)))
     expected = TABLE[A].assign(a0=TABLE.a0 - TABLE.groupby("site").a0.transform("mean"))
-    np.testing.assert_allclose(
-        correlations([centred, frame[B]]), correlations([expected, TABLE[B]])
-    )
+    with dask.config.set(num_workers=1):  # pandas' `map` races when threads share its table
+        found = correlations([centred, frame[B]])
+    np.testing.assert_allclose(found, correlations([expected, TABLE[B]]))
     np.testing.assert_allclose(correlations([frame.merge(sites)[A], TABLE[B]]), EXPECTED)
+
+
+def test_frames_of_scores_join_back_or_are_refused(csv_frames):
+    frame = csv_frames("left", 3000).merge(csv_frames("right", 2000), on="key")
+    model = KCCA().set_output(transform="pandas").fit([TABLE[A], TABLE[B]])
+    with pytest.raises(ValueError, match="join back onto the wrong rows"):
+        model.transform([frame[A], None])
+    frame = frame.set_index("key")
+    scores = model.transform([frame[A], frame[B]])
+    np.testing.assert_allclose(correlations(scores), model.correlations_)
+    assert abs(frame.assign(s=scores[0].kcca0).compute().corr()["s"]["a0"]) > 0.95
+
+
+def test_frames_from_delayed_parts_are_read():
+    parts = [dask.delayed(pd.DataFrame)(TABLE[A][start : start + 100]) for start in (0, 100)]
+    frame = dd.from_delayed(parts, TABLE[A][:0], verify_meta=False)
+    np.testing.assert_allclose(correlations([frame, TABLE[B]]), EXPECTED)

@@ -9,7 +9,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed, delayed
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Alias, Task, TaskRef
 
 from distmv._blocks.execution import active_client, computed
 from distmv._blocks.ordering.exchange import Spill
@@ -143,6 +143,8 @@ class Partitions:
 
     def _array(self, function: Callable[[Any], Array], empty: Array) -> da.Array:
         name, nodes = fresh_name("frame"), dict(self.parts[0].dask)
+        # `from_delayed` gives its aliases their target's key, which breaks an array's optimiser.
+        nodes |= {k: Alias(k, node.target) for k, node in nodes.items() if isinstance(node, Alias)}
         for number, part in enumerate(self.parts):
             key = (name, number, 0)[: 1 + empty.ndim]
             nodes[key] = Task(key, function, TaskRef(part.key))
@@ -189,4 +191,4 @@ def as_lazy_frame(values: da.Array, ids: Any, like: Partitions | None, columns: 
     ]
     empty = pandas.DataFrame(np.empty((0, values.shape[1]), values.dtype), no_ids, columns)
     divisions = like.frame.divisions if like and like.frame.known_divisions else None
-    return frames.from_delayed(parts, empty, divisions, verify_meta=False)
+    return frames.from_delayed(parts, empty, divisions)
