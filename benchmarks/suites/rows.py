@@ -40,8 +40,10 @@ def join_stores(inputs: Inputs, n_rows: int, kind: str) -> Result:
         return int((first != second).any(axis=1).sum().compute())
 
     with small_cluster() as client:
+        before = sum(client.run(time.process_time).values())
         result = measure_on(client, count_mispaired)
-    return result.scored(mispaired_rows=result.output)
+        used = sum(client.run(time.process_time).values()) - before
+    return result.scored(mispaired_rows=result.output, worker_cpu_seconds=round(used, 1))
 
 
 @benchmark
@@ -64,21 +66,26 @@ def checked_fits(inputs: Inputs, n_rows: int, settings: dict) -> Result:
         write(folder / f"integer {number}", [view], index=ids)
     cases = {"none": ["no IDs"], "one_store": ["one store"]}
     cases |= {f"two_stores_{kind}": [f"{kind} 0", f"{kind} 1"] for kind in ("integer", "text")}
-    best = dict.fromkeys(cases, np.inf)
-    for _ in range(5):  # in turns, so that a slow spell of the machine falls on all alike
-        for case, names in cases.items():
-            start = time.perf_counter()
-            model.fit([view for name in names for view in distmv.open_views(folder / name)])
-            best[case] = min(best[case], time.perf_counter() - start)
-    plain = best.pop("none")
-    added = {f"{case}_percent": round(100 * (best[case] / plain - 1), 1) for case in best}
-    return Result(plain, 0).scored(**added)
+
+    def cpu_seconds(call, names: list[str], runs: int) -> float:
+        times = []
+        for _ in range(runs):
+            start = time.process_time()
+            call([view for name in names for view in distmv.open_views(folder / name)])
+            times.append(time.process_time() - start)
+        return min(times)
+
+    # `plan` makes a fit's checks and no pass, so the noise of the passes does not hide them.
+    checks = {case: cpu_seconds(model.plan, names, 3) for case, names in cases.items()}
+    fit, plain = cpu_seconds(model.fit, cases["none"], 2), checks.pop("none")
+    added = {f"{case}_percent": round(100 * (checks[case] - plain) / fit, 1) for case in checks}
+    return Result(fit, 0).scored(**added)
 
 
 @benchmark
 def id_checks(inputs: Inputs) -> None:
-    """What row IDs add to opening and fitting stores of 2 × 50 columns"""
-    n_rows = inputs.size(500_000)
+    """The processor time that row IDs add to a fit from stores of 200,000 rows × 2 × 50"""
+    n_rows = inputs.size(200_000)
     run("linear", checked_fits, inputs, n_rows, {})
     nystroem = {"kernel": "rbf", "solver": "nystroem", "rank": 200}
     run("RBF, rank 200", checked_fits, inputs, n_rows, nystroem)
