@@ -39,6 +39,7 @@ class Reader(ABC):
     columns: list[str] | None = None
     index: "Reader | None" = None  # the row IDs
     identity: Any = None  # readers of IDs with the same identity give the same IDs
+    encoded: "Reader | None" = None  # of IDs: gives bytes that are equal only if the IDs are
 
     @abstractmethod
     def read(self, rows: slice) -> Rows: ...

@@ -96,7 +96,11 @@ def _same_ids(first: Any, second: Any) -> bool:
         if is_row_count(count) and all(hasattr(table, "identity") for table in whole_ids(ids)):
             return True
     sources = [id_source(first), id_source(second)]
-    if sources[0].shape != sources[1].shape or not reduce_rows(_blocks_equal, min, sources):
+    encoded = [getattr(source, "encoded", None) for source in sources]
+    forms = [encoded, sources] if all(encoded) else [sources]
+    if sources[0].shape != sources[1].shape or not any(
+        reduce_rows(_blocks_equal, min, form) for form in forms
+    ):
         return False
     if isinstance(first, Reader) and isinstance(second, Reader) and first.identity:
         second.identity = first.identity  # later calls need not read them again

@@ -8,6 +8,7 @@ import dask.array as da
 
 from distmv._blocks.sources import marked, plain_source
 from distmv._importers.joining import JOINS, join_tables
+from distmv._importers.stored_ids import StoredIDs
 from distmv._importers.stores import PlainGroup, open_foreign
 from distmv._storage.location import Location, Manifest, PathLike
 from distmv._storage.reading import StoredRows
@@ -63,9 +64,7 @@ class _DistmvGroup(PlainGroup):
         self.manifest = manifest
         self.entries = {entry["name"]: entry for entry in manifest["content"]["views"]}
         has_ids = "index" in manifest["members"]
-        self._ids = StoredRows(location, manifest, "index") if has_ids else None
-        if self._ids is not None:
-            self._ids.identity = self._ids.record["write"]
+        self._ids = StoredIDs(location, manifest) if has_ids else None
 
     def view_names(self) -> list[str]:
         return list(self.entries)

@@ -14,6 +14,8 @@ import xarray as xr
 import distmv
 from distmv import metrics, plotting
 from distmv._blocks.sources import row_bytes
+from distmv._data.pairing import require_paired
+from distmv._data.views import as_view
 from distmv.kernels import pairwise_kernels
 from distmv.model_selection import GridSearchCV, permutation_test
 from distmv.neighbors import NCAClassifier, kneighbors
@@ -183,3 +185,17 @@ def test_a_sparse_array_is_planned_alike_in_any_chunks(chunks):
     assert row_bytes(view) == pytest.approx(row_bytes(table))
     model = KCCA(kernel="rbf", solver="nystroem")
     assert model.plan([view, view]).ranks == model.plan([table, table]).ranks
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_stored_text_ids_are_compared_as_bytes_in_any_chunks(tmp_path):
+    ids = np.array([f"cellule é{row}" for row in range(3001)])
+    changed = np.append(ids[:-1], "another")
+    for name, width, index in (("a", 1, ids), ("b", 300, ids), ("c", 300, changed)):
+        distmv.write_views(tmp_path / name, [np.ones((3001, width))], index=index)
+    a, b, c = (as_view(distmv.open_views(tmp_path / name)[0], name) for name in "abc")
+    assert a.index.chunk_rows != b.index.chunk_rows
+    np.testing.assert_array_equal(*[v.index.encoded.read(slice(0, 3001)) for v in (a, b)])
+    require_paired([a, b])
+    with pytest.raises(ValueError, match=UNPAIRED):
+        require_paired([a, c])
