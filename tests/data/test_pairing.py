@@ -178,9 +178,9 @@ def test_frames_of_parquet_files_give_frames(tmp_path, model):
         np.testing.assert_allclose(scores, model.transform(VIEWS)[0])
 
 
-@pytest.mark.parametrize("chunks", [(50, -1), (400, -1), (130, 2000)])
+@pytest.mark.parametrize("chunks", [(100, -1), (30_000, -1), (10_000, 25_000)])
 def test_a_sparse_array_is_planned_alike_in_any_chunks(chunks):
-    table = sp.random_array((400, 6000), density=0.002, format="csr", rng=0)
+    table = sp.random_array((30_000, 50_000), density=2e-5, format="csr", rng=0)
     view = da.from_array(table, chunks, asarray=False)
     assert row_bytes(view) == pytest.approx(row_bytes(table))
     model = KCCA(kernel="rbf", solver="nystroem")

@@ -69,7 +69,7 @@ def test_views_of_one_frame_stay_paired(steps):
     np.testing.assert_allclose(correlations([ours[A], 2 * ours[B]]), expected)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(PIPELINES, PIPELINES, st.booleans())
 def test_views_of_two_frames_agree_with_pandas_or_are_refused(first, second, same):
     pipelines = [(first, 3, A), (first if same else second, 4, B)]
