@@ -12,7 +12,7 @@ from distmv._blocks.sources import as_array
 from distmv._data.study import Study
 from distmv._data.views import View, require_columns, require_finite
 from distmv._estimators.docstrings import fill_docstring
-from distmv._linalg.covariance import LoadingStats, mean_correlations
+from distmv._linalg.covariance import LoadingStats, mean_correlations, pair_correlations
 from distmv._projections.scores import paired_stats
 from distmv._utils.arrays import Array, Rows
 from distmv._utils.parameters import integer
@@ -37,17 +37,20 @@ def _score_views(scores: Sequence[Any]) -> list[View]:
 
 
 @fill_docstring(scores=_SCORES)
-def correlations(scores: Sequence[Any]) -> Array:
+def correlations(scores: Sequence[Any], by_pair: bool = False) -> Array:
     """Compute each component's correlation between the views.
 
     Parameters
     ----------
     $scores
+    by_pair : bool, default=False
+        Whether to give a row for each pair of the views that are present, and not their mean. The
+        pairs are in the order of `itertools.combinations`: (0, 1), (0, 2), (1, 2) for three views.
 
     Returns
     -------
-    ndarray of shape (n_components,)
-        Pearson's correlation of each component, as a mean over the pairs of views.
+    ndarray of shape (n_components,), or (n_pairs, n_components) with `by_pair`
+        Pearson's correlation of each component.
 
     Examples
     --------
@@ -59,8 +62,13 @@ def correlations(scores: Sequence[Any]) -> Array:
     >>> second = np.array([[10.0, 3.0], [20.0, 2.0], [30.0, 1.0]])
     >>> correlations([first, second]).round(2)
     array([ 1., -1.])
+    >>> correlations([first, second, first], by_pair=True).round(2)
+    array([[ 1., -1.],
+           [ 1.,  1.],
+           [ 1., -1.]])
     """
-    return mean_correlations(paired_stats(_score_views(scores)).products)
+    products = paired_stats(_score_views(scores)).products
+    return pair_correlations(products) if by_pair else mean_correlations(products)
 
 
 @fill_docstring(scores=_SCORES)

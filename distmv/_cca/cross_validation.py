@@ -16,13 +16,13 @@ from distmv._cca.problem import Goal, Solution, WhitenedViews, solve_whitened
 from distmv._cca.solvers.iterative import Iteration
 from distmv._cca.solvers.streamed import StreamedProblem, score_products
 from distmv._data.folds import RowFolds
-from distmv._linalg.covariance import PairedStats, mean_correlations
+from distmv._linalg.covariance import PairedStats, mean_correlations, pair_correlations
 from distmv._linalg.moments import Moments, add_sums
 from distmv._projections.base import Projection
-from distmv._utils.arrays import Rows
+from distmv._utils.arrays import Array, Rows
 
-# From a goal to its held-out and its training score.
-FoldScorer = Callable[[Goal], tuple[float, float]]
+# From a goal to its held-out and its training score, and its held-out correlations by pair.
+FoldScorer = Callable[[Goal], tuple[float, float, Array]]
 
 
 class FoldMoments:
@@ -41,10 +41,9 @@ class FoldMoments:
         )
         problem = StreamedProblem(self._sampled.spaces, train, self._sampled.names, [])
 
-        def scores(goal: Goal) -> tuple[float, float]:
+        def scores(goal: Goal) -> tuple[float, float, Array]:
             solution = problem.solve(goal)
-            held_out = mean_correlations(score_products(test, solution.weights))
-            return float(held_out.mean()), float(solution.correlations.mean())
+            return _scores(solution, score_products(test, solution.weights))
 
         return scores
 
@@ -91,16 +90,21 @@ class FoldIterations:
         )
 
     def scorer(self, fold: int) -> FoldScorer:
-        def scores(goal: Goal) -> tuple[float, float]:
+        def scores(goal: Goal) -> tuple[float, float, Array]:
             number = next(i for i, known in enumerate(self._goals) if known is goal)
             *before, solution = self._solutions[fold][: number + 1]
             if not isinstance(solution, Solution):
                 raise solution
             first = sum(len(s.correlations) for s in before if isinstance(s, Solution))
-            held_out = mean_correlations(self._held_out[fold].products)[first : first + goal.count]
-            return float(held_out.mean()), float(solution.correlations.mean())
+            return _scores(solution, self._held_out[fold].products[..., first : first + goal.count])
 
         return scores
+
+
+def _scores(solution: Solution, held_out: Array) -> tuple[float, float, Array]:
+    """From the products of the held-out rows' scores."""
+    test, train = mean_correlations(held_out).mean(), solution.correlations.mean()
+    return float(test), float(train), pair_correlations(held_out)
 
 
 def _attempt(whitened: WhitenedViews, goal: Goal, names: list[str]) -> Solution | ValueError:

@@ -34,12 +34,17 @@ def score_norms(products: Array) -> Array:
     return np.asarray(np.sqrt(np.maximum(np.einsum("iik->ik", products), 0)))
 
 
-def mean_correlations(products: Array) -> Array:
-    """The mean pairwise correlation of each component. A constant score correlates 0."""
+def pair_correlations(products: Array) -> Array:
+    """Of shape (n_pairs, n_components). A constant score correlates 0."""
     norms = score_norms(products)
     norms[norms == 0] = np.inf
     pairs = (products / norms / norms[:, None])[np.triu_indices(len(products), 1)]
-    return np.asarray(np.clip(pairs, -1, 1).mean(axis=0))
+    return np.asarray(np.clip(pairs, -1, 1))
+
+
+def mean_correlations(products: Array) -> Array:
+    """The mean pairwise correlation of each component."""
+    return np.asarray(pair_correlations(products).mean(axis=0))
 
 
 class LoadingStats(CentredSums):

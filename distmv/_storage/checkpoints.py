@@ -39,6 +39,7 @@ STATES: dict[str, Fields] = {
         "score_time": Field("score_time"),
         "error": Field("error"),
         "warnings": Field("warnings"),
+        "correlations": Field("correlations", default=None),
     },
     "passes": {
         "inputs": Field("inputs"),

@@ -1,12 +1,14 @@
 """Cross-validation, parameter search and significance, for data of any size."""
 
 from distmv.model_selection._permutation import PermutationResult, permutation_test
-from distmv.model_selection._search import GridSearchCV, RandomizedSearchCV, cross_val_score
+from distmv.model_selection._search import GridSearchCV, RandomizedSearchCV
+from distmv.model_selection._validation import cross_val_score, cross_validate
 
 __all__ = [
     "GridSearchCV",
     "PermutationResult",
     "RandomizedSearchCV",
     "cross_val_score",
+    "cross_validate",
     "permutation_test",
 ]

@@ -1,10 +1,11 @@
-"""The text that the docstrings of the searches and of `cross_val_score` share."""
+"""The text that the docstrings of the searches and of cross-validation share."""
 
 SEARCH_SECTIONS = {
     "estimator": """
         estimator : estimator
-            The model to evaluate, which is copied and not changed. It may be any of distmv's, or
-            one of scikit-learn's that takes a table and class labels.
+            The model to evaluate, which is copied and not changed. It may be any of distmv's, a
+            subclass or a `Pipeline` that ends in one, or one of scikit-learn's that takes a table
+            and class labels.
     """,
     "data": """
         X : array-like of shape (n_rows, n_columns), or a list of those
@@ -15,7 +16,14 @@ SEARCH_SECTIONS = {
     "groups": """
         groups : array-like of shape (n_rows,), default=None
             The group of each row, such as its subject. It is passed to the splitter, and an integer
-            `cv` keeps the rows of one group in one fold.
+            `cv` keeps the rows of one group in one fold. A `fit` that takes `groups` gets its rows'.
+    """,
+    "serial": """
+        serial : bool or "auto", default="auto"
+            Whether neighbouring rows depend on each other, as in a time series. "auto" measures it.
+            If they do, an integer `cv` holds out contiguous blocks, and leaves the rows beside each
+            block out of its training. A splitter is used as it is. A `fit` that takes `serial`
+            gets it too.
     """,
     "scoring": """
         scoring : str, callable, list, dict or None, default=None
@@ -26,9 +34,9 @@ SEARCH_SECTIONS = {
     """,
     "cv": """
         cv : int, splitter or iterable of (train, test), default=5
-            The folds. An integer is their number: the rows are then shuffled by `random_state`,
-            groups are kept whole, and each class is spread evenly over the folds. A scikit-learn
-            splitter, or pairs of arrays of row numbers, give the folds directly.
+            The folds. An integer is their number: rows that are not `serial` are then shuffled by
+            `random_state`, groups are kept whole, and each class is spread evenly over the folds. A
+            scikit-learn splitter, or pairs of arrays of row numbers, give the folds directly.
     """,
     "refit": """
         refit : bool, str or callable, default=True
@@ -43,7 +51,7 @@ SEARCH_SECTIONS = {
     """,
     "return_train_score": """
         return_train_score : bool, default=False
-            Whether `cv_results_` also holds the scores on the training rows.
+            Whether the results also hold the scores on the training rows.
     """,
     "n_jobs": """
         n_jobs : int or None, default=None
@@ -62,7 +70,9 @@ SEARCH_SECTIONS = {
             The table of results, which `pandas.DataFrame` takes. Its keys include "params",
             "mean_test_score", "std_test_score", "rank_test_score", "split0_test_score" and
             "mean_fit_time". With several scores, their names stand in place of "score". The key
-            "error" gives the cause of a candidate's failure, or None.
+            "error" gives the cause of a candidate's failure, or None. A search over
+            `latent_dimensions` with no `scoring` adds "mean_last_correlation" and "last_holds_out",
+            and ranks by them first.
         best_index_ : int
             The best candidate's position in `cv_results_`. With several scores and `refit=False`
             there is no best, so no attribute that starts with `best_` is set.

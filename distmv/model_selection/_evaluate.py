@@ -21,9 +21,11 @@ from distmv._blocks.runner import map_in_process
 from distmv._data.folds import RowFolds
 from distmv._data.study import Study
 from distmv._estimators.searching import FoldScores, SearchSupport, SharedPasses, search_support
-from distmv._utils.arrays import spans
+from distmv._utils.arrays import Array, spans
 from distmv._utils.notices import collected_warnings
-from distmv.model_selection._folds import Fold, SearchData, as_partition
+from distmv.metrics import correlations
+from distmv.model_selection._folds import Fold, SearchData
+from distmv.model_selection._splitting import as_partition
 
 # Fits of data this small, that need no more memory than this, each run whole in one task.
 _SMALL_DATA_BLOCKS, _SMALL_FIT_BYTES = 2, 350 * 2**20
@@ -43,6 +45,8 @@ class Outcome:
     score_time: float = 0.0
     error: str | None = None
     warnings: list[tuple[str, type[Warning]]] = field(default_factory=list)
+    correlations: Array | None = None  # held out, of shape (n_pairs, n_components)
+    model: Any = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class Job:
     scorers: Scorers | None  # None for the estimator's own score
     with_train: bool
     raises: bool
+    with_correlations: bool = False
+    with_models: bool = False
     # scikit-learn keeps its settings for each thread, so tasks would not have the caller's.
     sklearn_config: dict[str, Any] = field(default_factory=get_config)
 
@@ -76,7 +82,8 @@ def evaluate(
         if not todo:
             continue
         plan = _plan(family, data, folds[0])
-        passes = plan and family.scorers is None and family.support.shared_passes(study, plan)
+        needs_models = family.scorers is not None or family.with_models
+        passes = plan and not needs_models and family.support.shared_passes(study, plan)
         if passes and (partition := as_partition(folds, study)):
             large.append(partial(_from_shared_passes, family, passes, partition))
         elif _is_small(study, plan):
@@ -134,14 +141,20 @@ def _attempt(family: Job, fold: int, number: int, work: Callable[[Any, Outcome],
 @stage("search")
 def _on_fold(data: SearchData, fold: Fold, family: Job, number: int) -> list[Outcome]:
     train, test = (data.cut(rows, fold.train, family.support) for rows in (fold.train, fold.test))
-    fit = family.support.shared_fit(train.study) or (lambda model: model.fit(*train.arguments()))
+    shared_fit = None if family.with_models else family.support.shared_fit(train.study)
+    fit = shared_fit or partial(train.call, method="fit")
 
     def fit_and_score(candidate: Any, outcome: Outcome) -> None:
         fit(model := search_support(candidate).for_fold(fold.train))
-        start = time.perf_counter()
+        outcome.model, start = model if family.with_models else None, time.perf_counter()
         for part, rows in [("test", test), ("train", train)][: 1 + family.with_train]:
-            for name, scorer in (family.scorers or {"score": type(model).score}).items():
-                outcome.scores[f"{part}_{name}"] = float(scorer(model, *rows.arguments()))
+            if family.scorers is None:
+                outcome.scores[f"{part}_score"] = float(rows.call(model, "score"))
+            for name, scorer in (family.scorers or {}).items():
+                score = scorer(model, *rows.arguments(), **rows.keywords("score"))
+                outcome.scores[f"{part}_{name}"] = float(score)
+        if family.with_correlations:
+            outcome.correlations = correlations(test.call(model, "transform"), by_pair=True)
         outcome.score_time = time.perf_counter() - start
 
     return [_attempt(family, number, candidate, fit_and_score) for candidate in family.models]
@@ -165,7 +178,9 @@ def _from_shared_passes(family: Job, shared_passes: SharedPasses, folds: RowFold
 
         def score(model: Any, outcome: Outcome) -> None:
             names = ["test_score", "train_score"][: 1 + family.with_train]
-            outcome.scores = dict(zip(names, scores_of(model), strict=False))
+            test, train, by_pair = scores_of(model)
+            outcome.scores = dict(zip(names, (test, train), strict=False))
+            outcome.correlations = by_pair if family.with_correlations else None
 
         return [_attempt(family, fold, candidate, score) for candidate in family.models]
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -21,13 +21,13 @@ from distmv._blocks.sources import Source, as_array, is_lazy
 from distmv._data.folds import FoldRows, ListedRows, RowFolds, RowSelection, ShuffledFolds
 from distmv._data.study import Study
 from distmv._data.views import View, is_instance
-from distmv._estimators.searching import SearchSupport
+from distmv._estimators.searching import SearchSupport, search_support
 from distmv._utils.arrays import Array, Rows, dense
 from distmv._utils.limits import MOST_FOLDS, within_limit
 from distmv._utils.parameters import integer
 
-# Longer data gets folds that tasks work out from row numbers, so the client holds no list.
-_MOST_LISTED_ROWS = 200_000
+# The study's annotations that are keyword arguments, and the methods that get their rows' part.
+_ROW_ARGUMENTS = {"groups": ("fit",)}
 
 
 @dataclass(frozen=True)
@@ -53,18 +53,27 @@ class SearchData:
 
     study: Study
     takes_views: bool
-    frame: Any = None  # X as it was given, for a pipeline that picks columns by name
+    # By position, the views that were given as frames, for an estimator that picks columns by name.
+    frames: dict[int, Any] = field(default_factory=dict)
+    fit_settings: dict[str, Any] = field(default_factory=dict)  # the same for all rows
 
     @classmethod
     def of(cls, support: SearchSupport, X: Any, y: Any, groups: Any) -> tuple[Self, Array | None]:
-        """Also gives each row's group, which no fit is shown."""
+        """Also gives each row's group, which a fit is shown only after `with_hints`."""
         if support.takes_views:
             study = Study.of_views(X, y=y, groups=groups)
         else:
             study = Study.of_labelled(X, y, groups=groups)
-        frame = X if support.needs_frames and is_instance(X, "pandas", "DataFrame") else None
+        given = enumerate(X if support.takes_views else [X]) if support.needs_frames else ()
+        frames = {i: table for i, table in given if is_instance(table, "pandas", "DataFrame")}
         names = None if groups is None else _group_names(study.annotations["groups"])
-        return cls(study.without("groups"), support.takes_views, frame), names
+        return cls(study.without("groups"), support.takes_views, frames), names
+
+    def with_hints(self, groups: Array | None, serial: Any) -> Self:
+        """With what a fit needs to make sound folds of its own."""
+        added = {} if groups is None else {"groups": View("groups", groups)}
+        study = replace(self.study, annotations=self.study.annotations | added)
+        return replace(self, study=study, fit_settings={} if serial == "auto" else {"serial": serial})
 
     def with_sources(self, sources: list[Source]) -> Self:
         return replace(self, study=self.study.with_sources(sources))
@@ -79,8 +88,8 @@ class SearchData:
             sources[position] = map_rows(
                 _columns, [gram], train.numbers(), row_shape=(len(train),), dtype=gram.dtype
             )
-        frame = None if self.frame is None else self.frame.iloc[rows.numbers()]
-        return replace(self.with_sources(sources), frame=frame)
+        frames = {i: frame.iloc[rows.numbers()] for i, frame in self.frames.items()}
+        return replace(self.with_sources(sources), frames=frames)
 
     def shaped_like_cut(self, n_rows: int, support: SearchSupport) -> list[View]:
         """Views of the shape that `cut` gives so many training rows, with nothing gathered."""
@@ -92,11 +101,30 @@ class SearchData:
 
     def arguments(self) -> tuple[Any, ...]:
         """X, and y if there is one, as a user would pass them."""
-        arrays, n_views = list(map(as_array, self.study.sources)), len(self.study.views)
-        views, labels = arrays[:n_views], arrays[n_views:]
-        if self.takes_views:
-            return (views, *labels)
-        return (views[0] if self.frame is None else self.frame, *labels)
+        views = list(map(self._as_given, range(len(self.study.views))))
+        labels = [as_array(self.study.labels.source)] if "y" in self.study.annotations else []
+        return (views if self.takes_views else views[0], *labels)
+
+    def _as_given(self, position: int) -> Any:
+        values, frame = as_array(self.study.views[position].source), self.frames.get(position)
+        if not self.takes_views:
+            return values if frame is None else frame
+        if frame is None or not isinstance(values, np.ndarray) or values.shape != frame.shape:
+            return values
+        return type(frame)(values, frame.index, frame.columns)  # `with_sources` may change values
+
+    def keywords(self, method: str) -> dict[str, Any]:
+        """The other arguments of that method, for these rows."""
+        return (self.fit_settings if method == "fit" else {}) | {
+            name: as_array(table.source)
+            for name, table in self.study.annotations.items()
+            if method in _ROW_ARGUMENTS.get(name, ())
+        }
+
+    def call(self, model: Any, method: str) -> Any:
+        """The model's own "fit", "score" or "transform", on these rows."""
+        data = self.arguments()[: 1 if method == "transform" else None]
+        return search_support(model).call(method, *data, **self.keywords(method))
 
 
 def _columns(numbers: Array, blocks: list[Rows], rows: slice) -> Array:
@@ -109,63 +137,3 @@ def _group_names(groups: View) -> Array:
     if (missing := np.flatnonzero(pandas.isna(names) if pandas else names != names)).size:
         raise ValueError(f"groups has a missing value at row {missing[0]}.")
     return names
-
-
-def make_folds(
-    cv: Any, support: SearchSupport, study: Study, groups: Array | None, seed: int
-) -> list[Fold]:
-    """An integer `cv` shuffles, since rows are often sorted. It keeps groups whole."""
-    if (
-        (cv is None or isinstance(cv, Integral))
-        and groups is None
-        and study.n_rows > _MOST_LISTED_ROWS
-    ):
-        n_folds = within_limit(
-            "The number of folds", integer("cv", 5 if cv is None else cv, 2), MOST_FOLDS
-        )
-        shuffled = ShuffledFolds(study.n_rows, n_folds, seed)
-        return [
-            Fold(*(FoldRows(shuffled, k, inside) for inside in (False, True)))
-            for k in range(n_folds)
-        ]
-    labels = in_memory(study.labels.source) if "y" in study.annotations else None
-    if cv is None or isinstance(cv, Integral):
-        kinds = (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
-        kind = kinds[support.learns_classes]
-        cv = kind(5 if cv is None else cv, shuffle=True, random_state=seed)
-    splitter, arguments = check_cv(cv), (np.empty((study.n_rows, 0)), labels, groups)
-    if hasattr(splitter, "get_n_splits"):
-        n_folds = within_limit("The number of folds", splitter.get_n_splits(*arguments), MOST_FOLDS)
-        work = f"Keeping {n_folds:,} folds of {study.n_rows:,} rows"
-        require_memory(work, "Use fewer folds.", here=4.0 * n_folds * study.n_rows)
-    splits = splitter.split(*arguments)
-    folds = [Fold.of(*[_row_numbers(part, study.n_rows) for part in split]) for split in splits]
-    if not folds:
-        raise ValueError("cv gave no folds. Was it an iterator that had already been used?")
-    return folds
-
-
-def _row_numbers(part: Any, n_rows: int) -> Array:
-    numbers = np.sort(np.arange(n_rows, dtype=np.min_scalar_type(-n_rows - 1))[part])
-    if numbers.size == 0:
-        raise ValueError("cv gave a fold with no rows.")
-    return np.asarray(numbers, np.promote_types(numbers.dtype, np.int32))
-
-
-def as_partition(folds: Sequence[Fold], study: Study) -> RowFolds | None:
-    """Each row's fold, if every row is held out just once and is in all the other training sets."""
-    n_rows = study.n_rows
-    if isinstance(first := folds[0].test, FoldRows):
-        lazy = any(map(is_lazy, study.sources))
-        return RowFolds(first.folds if lazy else first.folds.read(slice(0, n_rows)), len(folds))
-
-    def cover(*parts: RowSelection) -> bool:
-        numbers = np.concatenate([part.numbers() for part in parts])
-        return bool((np.bincount(numbers, minlength=n_rows) == 1).all())
-
-    if not cover(*[fold.test for fold in folds]) or not all(cover(f.train, f.test) for f in folds):
-        return None
-    fold_of = np.empty(n_rows, np.min_scalar_type(len(folds)))
-    for number, fold in enumerate(folds):
-        fold_of[fold.test.numbers()] = number
-    return RowFolds(fold_of, len(folds))

@@ -1,7 +1,7 @@
 """Checks a search, runs it to a checkpoint, and tabulates what came out."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from distmv._estimators.searching import search_support
 from distmv._storage.checkpoints import Checkpoint
 from distmv._storage.location import PathLike
 from distmv._utils.arrays import Array
-from distmv._utils.notices import warn
+from distmv._utils.notices import ChanceWarning, warn
 from distmv.model_selection._evaluate import Job, Outcome, Scorers, evaluate
-from distmv.model_selection._folds import SearchData, make_folds
+from distmv.model_selection._folds import SearchData
+from distmv.model_selection._splitting import Split, is_fold_count, split_rows
 
 
 def with_params(estimator: Any, params: dict[str, Any]) -> Any:
@@ -35,60 +36,101 @@ def scorers_for(scoring: Any, estimator: Any) -> Scorers | None:
     return {name: get_scorer(scorer) for name, scorer in scoring.items()}
 
 
-def cross_validate(
+@dataclass(frozen=True)
+class Evaluation:
+    outcomes: list[list[Outcome]]  # by candidate, then by fold
+    split: Split
+    fit_keywords: dict[str, Any]  # for a fit on all the rows
+
+
+def run_candidates(
     search: Any,
     candidates: list[dict[str, Any]],
-    scorers: Scorers | None,
     X: Any,
     y: Any,
+    *,
     groups: Any,
+    serial: Any,
     seed: int,
-    path: PathLike | None,
-) -> tuple[dict[str, Any], int]:
-    """`cv_results_` and the number of folds, under the settings of a search object."""
-    raises = search.error_score == "raise"
+    path: PathLike | None = None,
+    with_correlations: bool = False,
+    with_models: bool = False,
+) -> Evaluation:
+    """Every candidate on every fold, under the settings of a search object."""
+    raises, scorers = search.error_score == "raise", scorers_for(search.scoring, search.estimator)
     if isinstance(search.error_score, str) and not raises:
         raise ValueError(f"error_score must be a number or 'raise', not {search.error_score!r}.")
+    if not isinstance(serial, bool | np.bool_) and not (isinstance(serial, str) and serial == "auto"):
+        raise ValueError(f"serial must be True, False or 'auto', not {serial!r}.")
     models = {
         number: with_params(search.estimator, params) for number, params in enumerate(candidates)
     }
     support = search_support(search.estimator)
     data, groups = SearchData.of(support, X, y, groups)
-    folds = make_folds(search.cv, support, data.study, groups, seed)
-    if data.takes_views and scorers is None and min(len(fold.test) for fold in folds) < 3:
-        raise ValueError(
-            "A held-out correlation needs at least 3 rows in each test fold, so leave-one-out "
-            "cannot score a multi-view model. Use fewer folds."
-        )
-    if support.needs_finite_values:
-        summarise_views(
-            data.study.views, np.empty(0, np.int64)
-        )  # within a fold, a NaN's row number would mislead
+    split = _checked_split(search, data, groups, serial, seed)
+    data, folds = data.with_hints(groups, serial), split.folds
+    with_correlations &= data.takes_views and _can_correlate(split)
+    job = Job(models, scorers, search.return_train_score, raises, with_correlations, with_models)
 
-    job, checkpoint = Job(models, scorers, search.return_train_score, raises), None
     done: dict[tuple[int, int], Outcome] = {}
+    checkpoint = None
     if path is not None:
         identities = [fold.identity() for fold in folds]
         settings = [list(models.values()), scorers, job.with_train, identities]
-        checkpoint = Checkpoint(path, "scored_fold", data.study.sources, settings)
+        checkpoint = Checkpoint(
+            path, "scored_fold", data.study.sources, [*settings, *data.fit_settings.items()]
+        )
         done = {
             (saved["candidate"], saved["fold"]): Outcome(**saved)
             for saved in checkpoint.load() or []
+            if saved["correlations"] is not None or not with_correlations
         }
     for batch in evaluate(job, data, folds, set(done), in_steps=checkpoint is not None):
         done |= {(outcome.candidate, outcome.fold): outcome for outcome in batch}
         if checkpoint is not None:  # a failure may pass, so a rerun tries it again
-            checkpoint.save([asdict(replace(o, warnings=[])) for o in done.values() if not o.error])
+            checkpoint.save([_as_saved(o) for o in done.values() if not o.error])
         if search.verbose:
             print(f"[{type(search).__name__}] {len(done)} of {len(models) * len(folds)} fits")
-    outcomes = list(done.values())
-    _report(outcomes, candidates)
-    return _results(outcomes, candidates, len(folds), search.error_score), len(folds)
+    _report(list(done.values()), candidates)
+    outcomes = [[done[number, fold] for fold in range(len(folds))] for number in models]
+    return Evaluation(outcomes, split, data.keywords("fit"))
+
+
+def _checked_split(
+    search: Any, data: SearchData, groups: Array | None, serial: Any, seed: int
+) -> Split:
+    support = search_support(search.estimator)
+
+    def make() -> Split:
+        split = split_rows(search.cv, support, data.study, groups, serial, seed)
+        if search.scoring is None and support.scores_by_correlation and not _can_correlate(split):
+            raise ValueError(
+                "A held-out correlation needs at least 3 rows in each test fold, so leave-one-out "
+                "cannot score a multi-view model. Use fewer folds."
+            )
+        return split
+
+    given = None if is_fold_count(search.cv) else make()  # refused before any data is read
+    if support.needs_finite_values:  # within a sample or a fold, a NaN's row number would mislead
+        summarise_views(data.study.views, np.empty(0, np.int64))
+    return given or make()
+
+
+def _can_correlate(split: Split) -> bool:
+    return min(len(fold.test) for fold in split.folds) >= 3
+
+
+def _as_saved(outcome: Outcome) -> dict[str, Any]:
+    return {k: value for k, value in vars(replace(outcome, warnings=[])).items() if k != "model"}
 
 
 def _report(outcomes: list[Outcome], candidates: list[dict[str, Any]]) -> None:
     notices = {
-        (outcome.candidate, kind): text for outcome in outcomes for text, kind in outcome.warnings
+        (outcome.candidate, kind): text
+        for outcome in outcomes
+        for text, kind in outcome.warnings
+        # A search is meant to meet poor candidates, and its refit speaks for the best one.
+        if not (issubclass(kind, ChanceWarning) and candidates[outcome.candidate])
     }
     for (number, kind), text in notices.items():
         warn(f"{candidates[number]}: {text}" if candidates[number] else text, kind)
@@ -100,10 +142,12 @@ def _report(outcomes: list[Outcome], candidates: list[dict[str, Any]]) -> None:
         warn(f"{len(failures)} of {len(candidates)} candidates failed.{causes}", FitFailedWarning)
 
 
-def _results(
-    outcomes: list[Outcome], candidates: list[dict[str, Any]], n_folds: int, error_score: Any
+def tabulate(
+    evaluation: Evaluation, candidates: list[dict[str, Any]], error_score: Any
 ) -> dict[str, Any]:
-    ordered = sorted(outcomes, key=lambda outcome: (outcome.candidate, outcome.fold))
+    """`cv_results_`."""
+    ordered = [outcome for row in evaluation.outcomes for outcome in row]
+    n_folds = len(evaluation.split.folds)
     results: dict[str, Any] = {}
 
     def summarise(name: str, values: list[float]) -> Array:

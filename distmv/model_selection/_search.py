@@ -20,7 +20,8 @@ from distmv._utils.limits import MOST_CANDIDATES, within_limit
 from distmv._utils.parameters import integer, seed_of
 from distmv.model_selection._docstrings import SEARCH_SECTIONS
 from distmv.model_selection._evaluate import Scorers
-from distmv.model_selection._results import cross_validate, scorers_for, with_params
+from distmv.model_selection._results import run_candidates, scorers_for, tabulate, with_params
+from distmv.model_selection._dimensions import rank_by_dimensions, sets_dimensions
 
 
 def _best_has(name: str) -> Callable[[Any], bool]:
@@ -55,7 +56,7 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     @fill_docstring(**SEARCH_SECTIONS)
     def fit(
-        self, X: Any, y: Any = None, *, groups: Any = None, checkpoint: PathLike | None = None
+        self, X: Any, y: Any = None, *, groups: Any = None, serial: bool | str = "auto", checkpoint: PathLike | None = None
     ) -> Self:
         """Score every candidate on every fold, then refit the best on all the rows.
 
@@ -63,6 +64,7 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         ----------
         $data
         $groups
+        $serial
         checkpoint : str, path or None, default=None
             A place to keep finished scores. If the search is interrupted, the same call goes on
             from there. None keeps nothing.
@@ -78,10 +80,15 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         candidates = list(self._candidates(seed))
         if not any(candidates):
             raise ValueError("The grid is empty: it has no parameter to search over.")
-        scored = cross_validate(self, candidates, scorers, X, y, groups, seed, checkpoint)
+        by_correlation = scorers is None and search_support(self.estimator).scores_by_correlation
+        by_dimensions = by_correlation and sets_dimensions(candidates)
+        found = run_candidates(self, candidates, X, y, groups=groups, serial=serial, seed=seed, path=checkpoint, with_correlations=by_dimensions)
+        results = tabulate(found, candidates, self.error_score)
+        if by_dimensions:
+            results |= rank_by_dimensions(found.outcomes, found.split, results["mean_test_score"])
         for stale in [name for name in vars(self) if name.startswith("best_")]:
             delattr(self, stale)
-        self.cv_results_, self.n_splits_ = scored
+        self.cv_results_, self.n_splits_ = results, len(found.split.folds)
         if callable(self.refit):
             self.best_index_ = int(self.refit(self.cv_results_))
         elif metric is not None:
@@ -92,7 +99,8 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         self.best_params_ = candidates[self.best_index_]
         if self.refit:
             start, best = time.perf_counter(), with_params(self.estimator, self.best_params_)
-            self.best_estimator_ = best.fit(X, y)
+            search_support(best).call("fit", *([X] if y is None else [X, y]), **found.fit_keywords)
+            self.best_estimator_ = best
             self.refit_time_ = time.perf_counter() - start
         return self
 
@@ -135,8 +143,9 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         best, scorers = self._best, scorers_for(self.scoring, self.estimator)
         if search_support(best).learns_classes and not hasattr(best, "score"):
             raise ValueError("A plain NCA map keeps no voters to score with. Search NCAClassifier.")
-        scorer = (scorers or {}).get(self._ranking_metric(scorers) or "", None) or type(best).score
-        return float(scorer(best, X) if y is None else scorer(best, X, y))
+        scorer = (scorers or {}).get(self._ranking_metric(scorers) or "")
+        data = [X] if y is None else [X, y]
+        return float(scorer(best, *data) if scorer else best.score(*data))
 
     @available_if(_best_has("transform"))  # type: ignore[untyped-decorator]
     def transform(self, X: Any) -> Any:
@@ -210,6 +219,9 @@ class GridSearchCV(_Search):
     It has the interface of scikit-learn's class of this name, but also takes lists of views and
     lazy data. Work that candidates can share, such as a kernel when only `c` differs, is done once.
     After `fit`, the search can be used in place of the best estimator.
+
+    If the candidates differ in `latent_dimensions` and there is no `scoring`, the best has the
+    largest number whose last component holds out clearly above chance, or else the smallest.
 
     Parameters
     ----------
@@ -346,56 +358,3 @@ class RandomizedSearchCV(_Search):
     def _candidates(self, seed: int) -> Iterable[dict[str, Any]]:
         count = within_limit("n_iter", integer("n_iter", self.n_iter), MOST_CANDIDATES)
         return list(ParameterSampler(self.param_distributions, count, random_state=seed))
-
-
-@fill_docstring(**SEARCH_SECTIONS)
-def cross_val_score(
-    estimator: Any,
-    X: Any,
-    y: Any = None,
-    *,
-    groups: Any = None,
-    scoring: Any = None,
-    cv: Any = 5,
-    error_score: float | str = np.nan,
-    n_jobs: int | None = None,
-    random_state: Any = 0,
-) -> Array:
-    """Fit a model on all folds but one, and score it on that one, for each fold in turn.
-
-    Parameters
-    ----------
-    $estimator
-    $data
-    $groups
-    scoring : str, callable or None, default=None
-        One measure, of which more is better. None is the estimator's `score`, and for NCA the
-        accuracy of the neighbours' vote. A function is called as `scoring(model, X, y)`, or without
-        `y` if there is none. A table's estimator also takes the name of a scikit-learn scorer.
-    $cv
-    $error_score
-    $n_jobs
-    $random_state
-
-    Returns
-    -------
-    ndarray of shape (n_folds,)
-        The held-out score of each fold.
-
-    Examples
-    --------
-    The left and right halves of digits are correlated on rows that the fit did not see.
-
-    >>> from distmv.datasets import load_digit_halves
-    >>> from distmv.model_selection import cross_val_score
-    >>> from distmv.nonparametric import KCCA
-    >>> views, _ = load_digit_halves()
-    >>> cross_val_score(KCCA(), views, cv=3).round(2)
-    array([0.76, 0.8 , 0.81])
-    """
-    if isinstance(scoring, list | tuple | Mapping):
-        raise ValueError("cross_val_score takes one scoring, not several.")
-    search = GridSearchCV(estimator, {}, cv=cv, error_score=error_score)
-    scorers, seed = scorers_for(scoring, estimator), seed_of(random_state)
-    results, n_folds = cross_validate(search, [{}], scorers, X, y, groups, seed, None)
-    return np.concatenate([results[f"split{fold}_test_score"] for fold in range(n_folds)])

@@ -19,6 +19,7 @@ from distmv._data.study import Study
 from distmv._data.views import View
 from distmv._estimators.searching import SearchSupport, SharedPasses
 from distmv._kernels.catalogue import Precomputed
+from distmv._utils.arrays import Array
 
 # A fit that is only scored needs fewer digits than one that is kept.
 _SCORING_TOLERANCE = 1e-5
@@ -105,6 +106,6 @@ class _SharedScores:
         )
         self.solve_work = self._shared.solve_work
 
-    def scorer(self, fold: int) -> Callable[[Any], tuple[float, float]]:
+    def scorer(self, fold: int) -> Callable[[Any], tuple[float, float, Array]]:
         scores = self._shared.scorer(fold)
         return lambda model: scores(self._goals.get(id(model)) or model._goal(self._n_views))

@@ -13,7 +13,7 @@ import distmv
 from distmv._blocks import runner
 from distmv._cca import plan
 from distmv._cca.solvers import stopping
-from distmv.model_selection import GridSearchCV, _folds, cross_val_score
+from distmv.model_selection import GridSearchCV, _splitting, cross_val_score
 from distmv.nonparametric import KCCA, KGCCA, KTCCA, ManifoldCCA
 from tests.samples import assert_same_scores, chunkings, curved_views, lazy
 
@@ -153,7 +153,7 @@ def test_lone_outliers_get_no_landmarks():
 
 @pytest.mark.parametrize("n_listed", [10**6, 100])
 def test_candidates_share_the_passes_of_a_search(n_listed, monkeypatch):
-    monkeypatch.setattr(_folds, "_MOST_LISTED_ROWS", n_listed)
+    monkeypatch.setattr(_splitting, "_MOST_LISTED_ROWS", n_listed)
     grid = {"c": [0.01, 0.5, 0.99], "latent_dimensions": [1, 3]}
     model = KCCA(kernel="laplacian", gamma=0.5, rank=60)
     ours, direct = (
@@ -165,8 +165,8 @@ def test_candidates_share_the_passes_of_a_search(n_listed, monkeypatch):
 
 
 def test_folds_from_row_numbers_equal_the_same_folds_listed(monkeypatch):
-    monkeypatch.setattr(_folds, "_MOST_LISTED_ROWS", 100)
-    fold_of = _folds.ShuffledFolds(600, 4, 0).read(slice(0, 600))
+    monkeypatch.setattr(_splitting, "_MOST_LISTED_ROWS", 100)
+    fold_of = _splitting.ShuffledFolds(600, 4, 0).read(slice(0, 600))
     splits = [(np.flatnonzero(fold_of != k), np.flatnonzero(fold_of == k)) for k in range(4)]
     assert [len(test) for _, test in splits] == [150] * 4
     model = KCCA(kernel="rbf")

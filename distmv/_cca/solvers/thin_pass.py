@@ -146,7 +146,8 @@ def _thin_block(state: _State, blocks: list[Rows], rows: slice) -> list[Any]:
         for fold, columns in enumerate(state.sets):
             targets[:, columns.stop - 1] = 1
             if len(blocks) > len(views):
-                targets[blocks[-1][tile] == fold, columns] = 0
+                folds = blocks[-1][tile]  # a number beyond the last fold's marks a gap
+                targets[(folds == fold) | (folds == len(state.sets)), columns] = 0
         if any(view.raw.dtype == np.float32 for view in views):
             targets[:] = targets.astype(np.float32)  # every view must see the same values
         totals += targets.sum(axis=0)
