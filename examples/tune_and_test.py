@@ -11,7 +11,8 @@ views, digits = load_digit_halves()
 # The test is valid only on rows that had no part in the tuning.
 tuning, fresh = [view[::2] for view in views], [view[1::2] for view in views]
 
-search = GridSearchCV(KCCA(4, kernel="rbf"), {"c": [0.01, 0.1, 0.5], "gamma": [0.03, 0.1, 0.3]})
+grid = {"c": [0.01, 0.1, 0.5], "gamma": [None, 0.1, 0.3], "scale": [False, True]}
+search = GridSearchCV(KCCA(4, kernel="rbf"), grid)
 search.fit(tuning)
 print(f"Best {search.best_params_}, with a cross-validated score of {search.best_score_:.2f}")
 

@@ -103,8 +103,11 @@ class SearchSupport:
         """Candidates of the same family share the work below. None shares nothing."""
         return None
 
-    def shared_fit(self, train: Study) -> Callable[[Any], object] | None:
-        """A function that fits any of the family to these rows, doing their common work once."""
+    def shared_fit(self, train: Study, **settings: Any) -> Callable[[Any], object] | None:
+        """A function that fits any of the family to these rows, doing their common work once.
+
+        `settings` are the keywords of `fit` that are not among the study's annotations.
+        """
         return None
 
     def shared_passes(self, study: Study, plan: Plan) -> SharedPasses | None:

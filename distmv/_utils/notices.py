@@ -11,6 +11,10 @@ _Notices = list[tuple[str, type[Warning]]]
 _collecting: ContextVar[_Notices | None] = ContextVar("collecting", default=None)
 
 
+class ChanceWarning(UserWarning):
+    """Nothing that a fit found holds out better than chance."""
+
+
 @contextmanager
 def collected_warnings() -> Iterator[_Notices]:
     """Holds back this thread's `warn` calls. `warnings.catch_warnings` is not thread-safe."""

@@ -18,7 +18,9 @@ def sets_dimensions(candidates: list[dict[str, Any]]) -> bool:
     return any(name.rpartition("__")[2] == "latent_dimensions" for name in names)
 
 
-def rank_by_dimensions(outcomes: list[list[Outcome]], split: Split, scores: Array) -> dict[str, Any]:
+def rank_by_dimensions(
+    outcomes: list[list[Outcome]], split: Split, scores: Array
+) -> dict[str, Any]:
     """Columns of `cv_results_`, from each candidate's outcomes and mean score.
 
     Those whose last component holds out come first, the largest leading. The others follow, the
@@ -44,7 +46,9 @@ def _is_above_chance(correlations: Array, split: Split, level: float) -> bool:
     """From one component's held-out correlations, of shape (n_folds, n_pairs)."""
     n_folds, n_pairs = correlations.shape
     tests = [fold.test for fold in split.folds]
-    n_held_out = min(sum(len(test) - 1 for test in tests), len(tests[0]) + len(split.folds[0].train))
+    n_held_out = min(
+        sum(len(test) - 1 for test in tests), len(tests[0]) + len(split.folds[0].train)
+    )
     by_fold = correlations.mean(axis=1)
     # Each fold trains on the others' rows, which at most doubles the variance of their mean.
     bound = stats.norm.isf(level) * np.sqrt(2 / (n_held_out * n_pairs))

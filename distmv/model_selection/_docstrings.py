@@ -16,7 +16,7 @@ SEARCH_SECTIONS = {
     "groups": """
         groups : array-like of shape (n_rows,), default=None
             The group of each row, such as its subject. It is passed to the splitter, and an integer
-            `cv` keeps the rows of one group in one fold. A `fit` that takes `groups` gets its rows'.
+            `cv` keeps the rows of one group in one fold. A `fit` that takes `groups` gets it too.
     """,
     "serial": """
         serial : bool or "auto", default="auto"

@@ -141,7 +141,8 @@ def _attempt(family: Job, fold: int, number: int, work: Callable[[Any, Outcome],
 @stage("search")
 def _on_fold(data: SearchData, fold: Fold, family: Job, number: int) -> list[Outcome]:
     train, test = (data.cut(rows, fold.train, family.support) for rows in (fold.train, fold.test))
-    shared_fit = None if family.with_models else family.support.shared_fit(train.study)
+    settings = family.support.keywords("fit", data.fit_settings)
+    shared_fit = None if family.with_models else family.support.shared_fit(train.study, **settings)
     fit = shared_fit or partial(train.call, method="fit")
 
     def fit_and_score(candidate: Any, outcome: Outcome) -> None:

@@ -1,30 +1,18 @@
 """The data of a search, and its lazy subsets."""
 
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.model_selection import (
-    GroupKFold,
-    KFold,
-    StratifiedGroupKFold,
-    StratifiedKFold,
-    check_cv,
-)
 
-from distmv._blocks.memory import require_memory
 from distmv._blocks.runner import in_memory, map_rows
-from distmv._blocks.sources import Source, as_array, is_lazy
-from distmv._data.folds import FoldRows, ListedRows, RowFolds, RowSelection, ShuffledFolds
+from distmv._blocks.sources import Source, as_array
+from distmv._data.folds import FoldRows, ListedRows, RowSelection
 from distmv._data.study import Study
 from distmv._data.views import View, is_instance
 from distmv._estimators.searching import SearchSupport, search_support
 from distmv._utils.arrays import Array, Rows, dense
-from distmv._utils.limits import MOST_FOLDS, within_limit
-from distmv._utils.parameters import integer
 
 # The study's annotations that are keyword arguments, and the methods that get their rows' part.
 _ROW_ARGUMENTS = {"groups": ("fit",)}
@@ -73,7 +61,9 @@ class SearchData:
         """With what a fit needs to make sound folds of its own."""
         added = {} if groups is None else {"groups": View("groups", groups)}
         study = replace(self.study, annotations=self.study.annotations | added)
-        return replace(self, study=study, fit_settings={} if serial == "auto" else {"serial": serial})
+        return replace(
+            self, study=study, fit_settings={} if serial == "auto" else {"serial": serial}
+        )
 
     def with_sources(self, sources: list[Source]) -> Self:
         return replace(self, study=self.study.with_sources(sources))

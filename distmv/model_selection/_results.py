@@ -60,7 +60,9 @@ def run_candidates(
     raises, scorers = search.error_score == "raise", scorers_for(search.scoring, search.estimator)
     if isinstance(search.error_score, str) and not raises:
         raise ValueError(f"error_score must be a number or 'raise', not {search.error_score!r}.")
-    if not isinstance(serial, bool | np.bool_) and not (isinstance(serial, str) and serial == "auto"):
+    if not isinstance(serial, bool | np.bool_) and not (
+        isinstance(serial, str) and serial == "auto"
+    ):
         raise ValueError(f"serial must be True, False or 'auto', not {serial!r}.")
     models = {
         number: with_params(search.estimator, params) for number, params in enumerate(candidates)

@@ -15,13 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 from distmv._estimators.docstrings import fill_docstring
 from distmv._estimators.searching import search_support
 from distmv._storage.location import PathLike
-from distmv._utils.arrays import Array
 from distmv._utils.limits import MOST_CANDIDATES, within_limit
 from distmv._utils.parameters import integer, seed_of
+from distmv.model_selection._dimensions import rank_by_dimensions, sets_dimensions
 from distmv.model_selection._docstrings import SEARCH_SECTIONS
 from distmv.model_selection._evaluate import Scorers
 from distmv.model_selection._results import run_candidates, scorers_for, tabulate, with_params
-from distmv.model_selection._dimensions import rank_by_dimensions, sets_dimensions
 
 
 def _best_has(name: str) -> Callable[[Any], bool]:
@@ -56,7 +55,13 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     @fill_docstring(**SEARCH_SECTIONS)
     def fit(
-        self, X: Any, y: Any = None, *, groups: Any = None, serial: bool | str = "auto", checkpoint: PathLike | None = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        serial: bool | str = "auto",
+        checkpoint: PathLike | None = None,
     ) -> Self:
         """Score every candidate on every fold, then refit the best on all the rows.
 
@@ -82,7 +87,17 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
             raise ValueError("The grid is empty: it has no parameter to search over.")
         by_correlation = scorers is None and search_support(self.estimator).scores_by_correlation
         by_dimensions = by_correlation and sets_dimensions(candidates)
-        found = run_candidates(self, candidates, X, y, groups=groups, serial=serial, seed=seed, path=checkpoint, with_correlations=by_dimensions)
+        found = run_candidates(
+            self,
+            candidates,
+            X,
+            y,
+            groups=groups,
+            serial=serial,
+            seed=seed,
+            path=checkpoint,
+            with_correlations=by_dimensions,
+        )
         results = tabulate(found, candidates, self.error_score)
         if by_dimensions:
             results |= rank_by_dimensions(found.outcomes, found.split, results["mean_test_score"])

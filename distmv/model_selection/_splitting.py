@@ -17,7 +17,15 @@ from sklearn.model_selection import (
 from distmv._blocks.memory import require_memory
 from distmv._blocks.runner import in_memory
 from distmv._blocks.sources import is_lazy
-from distmv._data.folds import BlockFolds, ComputedFolds, FoldRows, ListedRows, RowFolds, ShuffledFolds
+from distmv._data.folds import (
+    BlockFolds,
+    ComputedFolds,
+    FoldRows,
+    ListedRows,
+    RowFolds,
+    RowSelection,
+    ShuffledFolds,
+)
 from distmv._data.labels import find_classes
 from distmv._data.serial import measure_dependence
 from distmv._data.study import Study
@@ -116,7 +124,10 @@ def _listed_blocks(classes: Array, units: Array | None, n_folds: int, lag: int) 
         # Rotated by class, so that classes with fewer units than folds still fill every fold.
         block = (fold + np.where(lengths < n_folds, codes, 0)) % n_folds
         start, stop = lengths * block // n_folds, lengths * (block + 1) // n_folds
-        parts = (places < start - gaps) | (places >= stop + gaps), (places >= start) & (places < stop)
+        parts = (
+            (places < start - gaps) | (places >= stop + gaps),
+            (places >= start) & (places < stop),
+        )
         marks = [part if units is None else part[units] for part in parts]
         folds.append(Fold.of(*[_row_numbers(part, len(part)) for part in marks]))
     return folds

@@ -78,8 +78,26 @@ def cross_validate(
     >>> found.mean(axis=0)[:, 0] > 0.5
     array([ True, False, False])
     """
-    search = GridSearchCV(estimator, {}, scoring=scoring, cv=cv, error_score=error_score, return_train_score=return_train_score, verbose=verbose)
-    found = run_candidates(search, [{}], X, y, groups=groups, serial=serial, seed=seed_of(random_state), with_correlations=True, with_models=return_estimator)
+    search = GridSearchCV(
+        estimator,
+        {},
+        scoring=scoring,
+        cv=cv,
+        error_score=error_score,
+        return_train_score=return_train_score,
+        verbose=verbose,
+    )
+    found = run_candidates(
+        search,
+        [{}],
+        X,
+        y,
+        groups=groups,
+        serial=serial,
+        seed=seed_of(random_state),
+        with_correlations=True,
+        with_models=return_estimator,
+    )
     (outcomes,), folds = found.outcomes, found.split.folds
     results: dict[str, Any] = {
         name: np.array([getattr(outcome, name) for outcome in outcomes])
@@ -97,7 +115,8 @@ def cross_validate(
         results["estimator"] = [outcome.model for outcome in outcomes]
     if return_indices:
         results["indices"] = {
-            part: tuple(getattr(fold, part).numbers() for fold in folds) for part in ("train", "test")
+            part: tuple(getattr(fold, part).numbers() for fold in folds)
+            for part in ("train", "test")
         }
     return results | _scores_by_fold(outcomes, error_score)
 
@@ -152,7 +171,9 @@ def cross_val_score(
     if isinstance(scoring, list | tuple | Mapping):
         raise ValueError("cross_val_score takes one scoring, not several.")
     search = GridSearchCV(estimator, {}, scoring=scoring, cv=cv, error_score=error_score)
-    found = run_candidates(search, [{}], X, y, groups=groups, serial=serial, seed=seed_of(random_state))
+    found = run_candidates(
+        search, [{}], X, y, groups=groups, serial=serial, seed=seed_of(random_state)
+    )
     return _scores_by_fold(found.outcomes[0], error_score)["test_score"]
 
 

@@ -31,11 +31,6 @@ class MultiViewSupport(SearchSupport):
 
     takes_views = needs_finite_values = True
 
-    def _keeps(self, *methods: str) -> bool:
-        """Whether these are still distmv's own. A subclass's versions must not be passed over."""
-        found = (getattr(type(self.estimator), name) for name in methods)
-        return all(method.__module__.startswith("distmv.") for method in found)
-
     def plan(self, views: Sequence[View]) -> Plan:
         plan: Plan = self.estimator._plan(views)
         return plan
@@ -44,7 +39,7 @@ class MultiViewSupport(SearchSupport):
         params, free = self.estimator.get_params(), self.estimator._solve_parameters
         return tokenize({name: value for name, value in params.items() if name not in free})
 
-    def shared_fit(self, train: Study) -> Callable[[Any], object] | None:
+    def shared_fit(self, train: Study, **settings: Any) -> Callable[[Any], object] | None:
         problem: Problem | None = None  # built by the first candidate that gets so far
 
         def fit(model: Any) -> None:
@@ -53,9 +48,9 @@ class MultiViewSupport(SearchSupport):
                 require_room_on_workers(plan := model.plan(train.views), train.sources)
                 problem = model._problem(train.views, plan)
                 problem.tolerance = _SCORING_TOLERANCE
-            model._fit(train, problem)
+            model._fit(train, problem, **settings)
 
-        return fit if self._keeps("fit") else None
+        return fit if self.keeps("fit") else None
 
 
 class KernelSupport(MultiViewSupport):
@@ -75,7 +70,7 @@ class KernelSupport(MultiViewSupport):
         return model
 
     def shared_passes(self, study: Study, plan: Any) -> SharedPasses | None:
-        if self.estimator._criterion_passes or not self._keeps("fit", "score"):
+        if self.estimator._criterion_passes or not self.keeps("fit", "score", "transform"):
             return None
         if plan.whole_kernels or plan.solver == "randomized":
             return None

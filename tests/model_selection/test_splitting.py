@@ -34,7 +34,7 @@ def quiet_series(seed):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(("make", "leak"), [(lambda s: series(500, s), 0.5), (quiet_series, 0.15)])
+@pytest.mark.parametrize(("make", "leak"), [(lambda s: series(500, s), 0.5), (quiet_series, 0.1)])
 def test_unrelated_series_do_not_hold_out(make, leak):
     def mean(**options):
         return np.mean([cross_val_score(KCCA(c=1e-3), make(s), **options) for s in range(8)])

@@ -10,6 +10,7 @@ from sklearn.model_selection import GroupKFold, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+from distmv._utils.notices import ChanceWarning, warn
 from distmv.model_selection import GridSearchCV, cross_val_score, cross_validate, permutation_test
 from distmv.nonparametric import KCCA
 from tests.samples import curved_views, lazy
@@ -71,7 +72,9 @@ def test_cross_validate_equals_a_plain_loop(name):
 
 def test_cross_validate_gives_models_and_several_scores():
     scoring = {"own": KCCA.score, "rows": lambda model, views: len(views[0])}
-    found = cross_validate(KCCA(c=0.1), VIEWS, cv=3, scoring=scoring, return_estimator=True, return_indices=True)
+    found = cross_validate(
+        KCCA(c=0.1), VIEWS, cv=3, scoring=scoring, return_estimator=True, return_indices=True
+    )
     assert found["test_rows"].tolist() == [40] * 3
     pairs = zip(found["estimator"], found["indices"]["test"], strict=True)
     expected = [model.score([view[test] for view in VIEWS]) for model, test in pairs]
@@ -120,7 +123,9 @@ def test_every_fit_gets_its_rows_groups_and_serial(prefix):
     group_of = dict(zip(VIEWS[0][:, 0], groups, strict=True))
     model = make_pipeline(each(np.copy), Recording()) if prefix else Recording()
     FITS.clear()
-    GridSearchCV(model, {f"{prefix}c": [0.1]}, cv=GroupKFold(2)).fit(VIEWS, groups=groups, serial=False)
+    GridSearchCV(model, {f"{prefix}c": [0.1]}, cv=GroupKFold(2)).fit(
+        VIEWS, groups=groups, serial=False
+    )
     assert [len(rows) for rows, _, _ in FITS] == [60, 60, 120]
     assert all(given == [group_of[x] for x in rows] and not serial for rows, given, serial in FITS)
 
@@ -128,3 +133,22 @@ def test_every_fit_gets_its_rows_groups_and_serial(prefix):
 def test_a_fit_that_takes_no_groups_gets_none():
     search = GridSearchCV(Reversing(), {"c": [0.1]}, cv=2, error_score="raise")
     assert abs(search.fit(VIEWS, groups=np.arange(120) % 6, serial=False).best_score_) < 0.9
+
+
+class Unlucky(KCCA):
+    def fit(self, views):
+        warn("Nothing holds out.", ChanceWarning)
+        return super().fit(views)
+
+
+def test_only_the_refit_warns_of_chance():
+    with pytest.warns(ChanceWarning) as caught:
+        GridSearchCV(Unlucky(), {"c": [0.1, 0.5]}, cv=2).fit(VIEWS)
+    assert [str(notice.message) for notice in caught] == ["Nothing holds out."]
+
+
+def test_a_shared_fit_takes_groups_and_serial():
+    model, groups = KCCA(kernel="rbf"), np.arange(120) // 4
+    shared = cross_val_score(model, VIEWS, groups=groups, serial=True, cv=2)
+    whole = cross_validate(model, VIEWS, groups=groups, serial=True, cv=2, return_estimator=True)
+    np.testing.assert_allclose(shared, whole["test_score"], atol=1e-4)
