@@ -107,10 +107,11 @@ def test_nothing_leaks_between_folds(solver):
 
 def test_an_integer_cv_shuffles_and_keeps_groups_whole():
     order = np.argsort(VIEWS[0][:, 0])
-    assert cross_val_score(KCCA(kernel="rbf"), [view[order] for view in VIEWS]).mean() > 0.95
+    ordered = [view[order] for view in VIEWS]
+    assert cross_val_score(KCCA(kernel="rbf"), ordered, serial=False).mean() > 0.95
     subjects = np.repeat(np.arange(240), 5)
     views = list(np.random.default_rng(0).normal(size=(2, 240, 80))[:, subjects])
-    assert cross_val_score(KCCA(), views).mean() > 0.8
+    assert cross_val_score(KCCA(), views, serial=False).mean() > 0.8
     for cv in (5, GroupKFold(4)):
         assert cross_val_score(KCCA(), views, groups=da.from_array(subjects), cv=cv).mean() < 0.15
 
