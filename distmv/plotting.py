@@ -23,6 +23,7 @@ from distmv._utils.extras import require
 __all__ = [
     "plot_correlations",
     "plot_embedding",
+    "plot_importances",
     "plot_loadings",
     "plot_objective",
     "plot_scores",
@@ -379,16 +380,63 @@ def plot_loadings(
     ['age', 'weight']
     """
     checked = as_view(view, "view")
-    names = list(columns if columns is not None else checked.columns or range(checked.width))
-    if len(names) != checked.width:
-        raise ValueError(f"There are {len(names)} names for {checked.width} columns.")
+    names = _column_names(checked.columns if columns is None else columns, checked.width)
     loadings = np.asarray(metrics.loadings([checked], [scores])[0])
     _require_component(component, loadings.shape[1])
-    values = loadings[:, component]
-    shown = np.argsort(-np.abs(values), kind="stable")[:top]
-    shown, ax = shown[np.argsort(values[shown])], _axes(ax)
-    ax.barh(range(len(shown)), values[shown], color=np.where(values[shown] < 0, "C3", "C0"))
-    ax.set_yticks(range(len(shown)), [str(names[column]) for column in shown], parse_math=False)
+    ax = _bars(_axes(ax), loadings[:, component], names, top)
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set_xlabel(f"Correlation with component {component}")
+    return ax
+
+
+@fill_docstring(ax_and_returns=_AXES)
+def plot_importances(
+    model: Any, *, columns: Sequence[str] | None = None, top: int = 20, ax: Any = None
+) -> Any:
+    """Plot the columns that count most in NCA's distance, as bars.
+
+    Parameters
+    ----------
+    model : NeighborhoodComponentsAnalysis, NCAClassifier or search
+        The fitted model, or a fitted search, whose best estimator is then used.
+    columns : list of str, of length n_columns, default=None
+        The names of the columns. None takes those that the fit saw, or else their numbers.
+    top : int, default=20
+        How many columns to show, by their `feature_importances_`.
+    $ax_and_returns
+
+    Examples
+    --------
+    The class depends on age alone, whatever the units of the other columns.
+
+    >>> import numpy as np
+    >>> from distmv.neighbors import NeighborhoodComponentsAnalysis
+    >>> from distmv.plotting import plot_importances
+    >>> X = np.random.default_rng(0).standard_normal((100, 3)) * [1, 10, 100]
+    >>> model = NeighborhoodComponentsAnalysis().fit(X, X[:, 0] > 0)
+    >>> ax = plot_importances(model, columns=["age", "height", "weight"], top=1)
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['age']
+    """
+    check_is_fitted(model := getattr(model, "best_estimator_", model))
+    shares = model.feature_importances_
+    given = getattr(model, "feature_names_in_", None) if columns is None else columns
+    ax = _bars(_axes(ax), shares, _column_names(given, len(shares)), top)
+    ax.set_xlabel("Share of the learned distance")
+    return ax
+
+
+def _column_names(given: Sequence[str] | None, width: int) -> list[Any]:
+    names = list(range(width) if given is None else given)
+    if len(names) != width:
+        raise ValueError(f"There are {len(names)} names for {width} columns.")
+    return names
+
+
+def _bars(ax: Any, values: Array, names: list[Any], top: int) -> Any:
+    """The `top` largest values, whatever their sign."""
+    shown = np.argsort(-np.abs(values), kind="stable")[:top]
+    shown = shown[np.argsort(values[shown])]
+    ax.barh(range(len(shown)), values[shown], color=np.where(values[shown] < 0, "C3", "C0"))
+    ax.set_yticks(range(len(shown)), [str(names[column]) for column in shown], parse_math=False)
     return ax

@@ -69,3 +69,12 @@ def test_search_heat_map(ax):
     np.testing.assert_array_equal(
         table, search.cv_results_["mean_test_score"].reshape(3, 2)[[1, 0, 2]].T
     )
+
+
+def test_importances_are_named_and_the_largest_is_on_top(ax):
+    X, y = quiet_signal(100)
+    model = NCAClassifier(1).fit(pd.DataFrame(X).add_prefix("$x_"), y)
+    plotting.plot_importances(model, top=3, ax=ax)
+    assert ax.get_yticklabels()[-1].get_text() == "$x_0"
+    widths = [bar.get_width() for bar in ax.patches]
+    np.testing.assert_array_equal(widths, np.sort(model.feature_importances_)[-3:])

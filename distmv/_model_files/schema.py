@@ -13,6 +13,7 @@ from distmv._kernels.catalogue import KERNELS, CallableKernel
 from distmv._linalg.columns import Scaling
 from distmv._manifold.extension import GraphProjection
 from distmv._manifold.spectra import GraphRule
+from distmv._nca.cleaning import Cleaner
 from distmv._nca.votes import Voters
 from distmv._projections.kernel import KernelProjection
 from distmv._projections.linear import LinearProjection
@@ -114,6 +115,16 @@ RECORDS = {
             "embedding": Field("points"),
             "class_numbers": Field("labels"),
             "n_classes": Field("n_classes"),
+            "cleaner": Field("cleaner", None),
+        },
+    ),
+    "cleaner": Record(
+        Cleaner,
+        {
+            "bounds": Field("bounds"),
+            "tail_units": Field("tail_units"),
+            "medians": Field("medians"),
+            "fills_gaps": Field("fills_gaps"),
         },
     ),
 }
@@ -145,6 +156,9 @@ _NCA = _EVERY_MODEL | {
     "effective_n_neighbors": Field("effective_n_neighbors_"),
     "n_features_in": Field("n_features_in_"),
     "feature_names_in": Field("feature_names_in_", UNSET),
+    "feature_importances": Field("feature_importances_", UNSET),
+    "bounds": Field("bounds_", UNSET),
+    "cleaner": Field("cleaner_", None),
 }
 _NCA_CLASSIFIER = _NCA | {"classes": Field("classes_"), "voters": Field("voters_")}
 

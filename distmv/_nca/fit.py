@@ -17,12 +17,14 @@ from distmv._blocks.progress import progress_bar, stage, with_progress
 from distmv._blocks.runner import count_tasks, gather_rows, graph_for
 from distmv._blocks.sources import BLOCK_BYTES, scaled_row_bytes, task_count
 from distmv._blocks.threads import single_threaded_blas
-from distmv._data.summary import sample_row_numbers, summarise_views
+from distmv._data.labels import encode
+from distmv._data.summary import sample_row_numbers
 from distmv._data.views import View
 from distmv._knn.search import require_room_for_neighbors
 from distmv._nca.ascent import AscentSettings, AscentState, ascend
+from distmv._nca.columns import measure_columns
 from distmv._nca.objective import Objective, evaluation_work
-from distmv._nca.rows import MOST_KEPT_BYTES, LabelledRows, Preparation, choose_preparation
+from distmv._nca.rows import MOST_KEPT_BYTES, LabelledRows, Preparation, lies_on_grid
 from distmv._nca.start import (
     SAMPLE_ROWS,
     choose_start,
@@ -120,6 +122,7 @@ class NCAFit:
         n_components: int,
         plan: NCAPlan,
         settings: AscentSettings,
+        fills_gaps: bool,
     ) -> None:
         self.data, self.n_components, self.plan = [view.source, labels.source], n_components, plan
         self.settings, self.n_rows, seed = settings, view.n_rows, settings.seed
@@ -127,16 +130,22 @@ class NCAFit:
         self._numbers = sample_row_numbers(
             view.n_rows, min(SAMPLE_ROWS, max(affordable, 300)), seed
         )
-        (self._summary,) = summarise_views([view], self._numbers)
-        stats = self._summary.stats
-        if not stats.varies.any():
+        (self._labels,) = gather_rows(self.data[1:], self._numbers)
+        textbook = settings.alpha == 0
+        self.columns, self._sample = measure_columns(
+            view,
+            self._numbers,
+            encode(classes, self._labels),
+            fills_gaps=fills_gaps,
+            bounded=not textbook,
+        )
+        if not (varies := self.columns.varies).any():
             raise ValueError(f"Every row of {view.name} is the same, so no metric can be learned.")
         if settings.alpha is None:
-            self.settings = replace(settings, alpha=_ALPHA_PER_COLUMN * int(stats.varies.sum()))
-        self._preparation = choose_preparation(
-            self._summary, classes, plan.dtype, textbook=settings.alpha == 0
-        )
-        self.scaling = self._preparation.scaling
+            self.settings = replace(settings, alpha=_ALPHA_PER_COLUMN * int(varies.sum()))
+        without_copies = not (textbook or lies_on_grid(self._sample))
+        self._preparation = Preparation(self.columns, classes, plan.dtype, without_copies)
+        self.scaling = self.columns.scaling
 
         step_work = evaluation_work(plan.n_ascent_rows, n_components, plan.n_neighbors)
         step_work += _projection_work(view, plan.n_ascent_rows, n_components)
@@ -147,11 +156,10 @@ class NCAFit:
         self._rows = LabelledRows(self.data, self._preparation, new_graph, ascent_rows)
 
     def start(self, init: str | Array) -> AscentState:
-        deviation = 1 / self.scaling.factor
-        weightings = column_weightings(deviation, self._summary.stats.varies)
+        deviation = self.columns.deviation
+        weightings = column_weightings(deviation)
         if isinstance(init, str):
-            (labels,) = gather_rows(self.data[1:], self._numbers)
-            sample = self._preparation(self._summary.sample, labels)
+            sample = self._preparation(self._sample, self._labels)
             start = choose_start(
                 init, self.n_components, self._rows, sample, weightings, self.settings.seed
             )

@@ -21,8 +21,7 @@ from distmv._blocks.patterns import (
 from distmv._blocks.runner import rows_within
 from distmv._blocks.sources import Source
 from distmv._data.labels import encode
-from distmv._data.summary import ViewSummary
-from distmv._linalg.columns import Scaling
+from distmv._nca.columns import Columns
 from distmv._utils.arrays import (
     Array,
     HoldsArrays,
@@ -36,9 +35,7 @@ from distmv._utils.fingerprints import fingerprints
 
 # More than this is read again for each use, so that memory stays flat.
 MOST_KEPT_BYTES = 512 * 2**20
-_ORDERED_ROWS, _MOST_GRID_LEVELS = 1000, 32
-# A column whose deviation is this many times that of its quartiles, and where it is then clipped.
-_WILD_RATIO, _WILD_LIMIT = 5, 10
+_MOST_GRID_LEVELS = 32
 
 
 @dataclass(frozen=True)
@@ -50,47 +47,32 @@ class Block(HoldsArrays):
 
 @dataclass(frozen=True)
 class Preparation:
-    scaling: Scaling
+    columns: Columns
     classes: Array
     dtype: Any
     # Whether a row's exact copies are left out with it. Else they make its class trivial to guess.
     without_copies: bool
-    limits: Array | None = None  # for each scaled column, beyond which its outliers are clipped
 
     def __call__(self, rows: Rows, labels: Array, first: int = 0) -> Block:
+        cleaner, scaling = self.columns.cleaner, self.columns.scaling
+        rows = rows if cleaner is None else cleaner(rows)
         if sp.issparse(rows):
-            offset = np.abs(self.scaling.shift * self.scaling.factor) > 1
-            scaled = self.scaling.keeping_sparse(rows, offset).astype(self.dtype)
+            offset = np.abs(scaling.shift * scaling.factor) > 1
+            scaled = scaling.keeping_sparse(rows, offset).astype(self.dtype)
         else:
-            scaled = self.scaling(rows, self.dtype)
-            if self.limits is not None:
-                np.clip(scaled, -self.limits, self.limits, out=scaled)
+            scaled = scaling(rows, self.dtype)
         numbers = np.arange(first, first + len(labels))
         # A chance collision of 32 bits only drops one pair.
         copies = fingerprints(rows) >> 32 if self.without_copies else numbers
         return Block(scaled, encode(self.classes, labels), copies.astype(np.int32))
 
 
-def choose_preparation(
-    found: ViewSummary, classes: Array, dtype: Any, *, textbook: bool
-) -> Preparation:
-    """Standardise, by quartiles where outliers would make a column's other rows all look alike."""
-    scaling, sample = found.stats.coarse_scaling(), found.sample[:_ORDERED_ROWS]
-    ordered = np.empty((0, 0)) if sp.issparse(sample) else np.sort(sample, axis=0)
-    limits = None
-    if len(ordered) >= 20:
-        low, middle, high = ordered[np.arange(1, 4) * len(ordered) // 4].astype(np.float64)
-        spread = (high - low) / 1.35  # a normal column's deviation
-        if (wild := (spread > 0) & (_WILD_RATIO * spread * scaling.factor < 1)).any():
-            factor = np.divide(1, spread, out=scaling.factor.copy(), where=wild)
-            scaling = Scaling(np.where(wild, middle, scaling.shift), factor)
-            limits = None if textbook else np.where(wild, _WILD_LIMIT, np.inf)
-    # On a coarse grid, copies are separate observations, and may be a row's only near classmates.
-    distinct = len(np.unique(fingerprints(sample)))
-    on_grid = sample.shape[0] > 2.5 * distinct and all(
+def lies_on_grid(sample: Rows) -> bool:
+    """On a coarse grid, copies are separate observations, and may be a row's only near mates."""
+    sample = sample[:1000]
+    return sample.shape[0] > 2.5 * len(np.unique(fingerprints(sample))) and all(
         len(np.unique(column)) <= _MOST_GRID_LEVELS for column in dense(sample[:, :1000]).T
     )
-    return Preparation(scaling, classes, dtype, not (textbook or on_grid), limits)
 
 
 def _prepare_block(preparation: Preparation, reads: list[list[Rows]], rows: slice) -> Block:

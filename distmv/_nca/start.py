@@ -25,6 +25,7 @@ _WIDE_LDA_DIRECTIONS = 200
 _LDA_SHRINKAGE = 1e-3
 # A start with fewer effective neighbours than this gives a gradient of a few pairs' noise.
 _LEAST_PERPLEXITY = 4
+_LEAST_LOUD_COLUMNS = 3
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,16 @@ def start_directions(width: int, n_components: int) -> int:
     return width if width <= _WIDEST_COVARIANCE else max(n_components, _WIDE_LDA_DIRECTIONS)
 
 
-def column_weightings(deviation: Array, varies: Array) -> list[Array]:
-    """Standardised columns, and raw ones scaled together to a mean variance of 1."""
-    raw = deviation * varies
-    return [varies.astype(np.float64), raw / np.sqrt(np.mean(raw[varies] ** 2))]
+def column_weightings(deviation: Array) -> list[Array]:
+    """Standardised columns, and raw ones scaled together to a mean variance of 1.
+
+    Raw columns are no candidate where one or two drown the rest. If those tell something of the
+    classes, they make a fair start, and yet the penalty would keep the others out for good.
+    """
+    varies, variances = deviation > 0, np.square(deviation / deviation.max())
+    weightings = [varies.astype(np.float64), np.sqrt(variances / variances[varies].mean())]
+    n_loud = variances.sum() ** 2 / np.square(variances).sum()
+    return weightings[: 2 if n_loud >= min(_LEAST_LOUD_COLUMNS, varies.sum() / 2) else 1]
 
 
 def given_start(transformation: Array, weightings: list[Array]) -> Start:

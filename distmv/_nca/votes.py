@@ -14,7 +14,9 @@ from distmv._blocks.snapshots import derived
 from distmv._blocks.sources import is_lazy
 from distmv._data.labels import encode
 from distmv._data.views import View
+from distmv._nca.cleaning import Cleaner, after_cleaning
 from distmv._nca.softmax import BASE_TWO, as_columns, class_votes
+from distmv._projections.base import Projection
 from distmv._projections.linear import LinearProjection
 from distmv._utils.arrays import Array, Rows
 
@@ -33,12 +35,21 @@ class Voters:
     points: Any
     labels: Any
     n_classes: int
+    cleaner: Cleaner | None
 
     @classmethod
-    def of(cls, projection: LinearProjection, view: View, labels: View, classes: Array) -> "Voters":
+    def of(
+        cls,
+        cleaner: Cleaner | None,
+        projection: LinearProjection,
+        view: View,
+        labels: View,
+        classes: Array,
+    ) -> "Voters":
         numbers = map_rows(_encode_block, [labels.source], classes, row_shape=(), dtype=np.int32)
-        points = derived(lambda rows: projection.apply(View(view.name, rows)), view.source)
-        return cls(projection, points, numbers, len(classes))
+        embed = after_cleaning(cleaner, projection).apply
+        points = derived(lambda rows: embed(View(view.name, rows)), view.source)
+        return cls(projection, points, numbers, len(classes), cleaner)
 
     def probabilities(self, view: View) -> Any:
         return self._poll(view, _shares, (self.n_classes,), np.float64)
@@ -57,7 +68,7 @@ class Voters:
             pair_work=work + 100 * self.n_classes / n_voters,
             output_bytes=8 * (self.n_classes + math.prod(row_shape)),
         )
-        projection = share(blocks.graph, self.projection)
+        projection = share(blocks.graph, after_cleaning(self.cleaner, self.projection))
         queries = map_blocks(_embed, projection, blocks, blocks.rows, precision)
         voters = map_blocks(_sort_by_class, voters, self.n_classes, precision)
         votes = reduce_against(_vote, _merge_votes, voters, queries, self.n_classes)
@@ -68,7 +79,7 @@ def _encode_block(classes: Array, blocks: list[Array], rows: slice) -> Array:
     return encode(classes, blocks[0])
 
 
-def _embed(projection: LinearProjection, blocks: list[Rows], rows: slice, dtype: Any) -> Array:
+def _embed(projection: Projection, blocks: list[Rows], rows: slice, dtype: Any) -> Array:
     points = np.clip(
         BASE_TWO * projection.checked(blocks[0], "X", rows.start), -_FARTHEST, _FARTHEST
     )

@@ -22,8 +22,8 @@ ADDED_PARAMETERS: dict[str, dict[str, Any]] = {
     "KGCCA": {},
     "KTCCA": {},
     "ManifoldCCA": {},
-    "NeighborhoodComponentsAnalysis": {},
-    "NCAClassifier": {},
+    "NeighborhoodComponentsAnalysis": {"missing": "error"},
+    "NCAClassifier": {"missing": "error"},
 }
 
 

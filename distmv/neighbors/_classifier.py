@@ -74,9 +74,8 @@ class NCAClassifier(ClassifierMixin, NeighborhoodComponentsAnalysis):  # type: i
 
     def _keep_rows(self, view: View, labels: View, classes: Array, mean: Array) -> None:
         self.classes_ = classes
-        self.voters_ = Voters.of(
-            self._projection(Scaling(mean, np.ones(len(mean)))), view, labels, classes
-        )
+        centred = self._projection(Scaling(mean, np.ones(len(mean))))
+        self.voters_ = Voters.of(self.cleaner_, centred, view, labels, classes)
 
     @fill_docstring(X=TABLE)
     def predict_proba(self, X: Any) -> Any:

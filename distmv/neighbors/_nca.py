@@ -22,6 +22,7 @@ from distmv._estimators.searching import SearchSupport
 from distmv._estimators.state import DetachedState
 from distmv._linalg.columns import Scaling
 from distmv._nca.ascent import AscentSettings, AscentState
+from distmv._nca.cleaning import after_cleaning, no_bounds
 from distmv._nca.fit import NCAFit, NCAPlan, plan_nca
 from distmv._projections.linear import LinearProjection
 from distmv._utils.arrays import Array
@@ -72,11 +73,21 @@ NCA_PARAMETERS = """
         The penalty on the squared norm of the map, which guards against overfitting. It is taken on
         scaled columns, so it has no units. "auto" is 0.15 for each column that varies. 0 gives the
         textbook method, in which a row's exact copies also count as its neighbours.
+    missing : {"error", "allow"}, default="error"
+        Whether to refuse NaN in X, or to fill it with the column's median in the training rows.
 """
 
 NCA_ATTRIBUTES = """
     components_ : ndarray of shape (n_components, n_columns)
         The learned map `A`, which applies to the columns in their original units.
+    feature_importances_ : ndarray of shape (n_columns,)
+        Each column's share of the map's squared norm, taken on standardised columns. The shares
+        have no units, and sum to 1.
+    bounds_ : ndarray of shape (2, n_columns)
+        The lowest and the highest value of each column that `transform` takes as it is. They lie
+        far outside the bulk of the training rows, and are all infinite if those had no outlier.
+    cleaner_ : object or None
+        What is done to NaN and to values beyond `bounds_`. Its class is private.
     n_iter_ : int
         The number of iterations that were made.
     objective_curve_ : ndarray of shape (n_iter_ + 1,)
@@ -168,6 +179,7 @@ class NeighborhoodComponentsAnalysis(
         solver: str = "auto",
         n_neighbors: int | str = "auto",
         alpha: float | str = "auto",
+        missing: str = "error",
     ) -> None:
         self.n_components = n_components
         self.init = init
@@ -182,10 +194,12 @@ class NeighborhoodComponentsAnalysis(
         self.solver = solver
         self.n_neighbors = n_neighbors
         self.alpha = alpha
+        self.missing = missing
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "allow"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -214,7 +228,8 @@ class NeighborhoodComponentsAnalysis(
         plan = self._plan(view, n_components)
         require_room_on_workers(plan, study.sources)
         settings, classes = self._settings(plan), _classes(labels)
-        fit = NCAFit(view, labels, classes, n_components, plan, settings)
+        fills_gaps = choice("missing", self.missing, ("error", "allow")) == "allow"
+        fit = NCAFit(view, labels, classes, n_components, plan, settings, fills_gaps)
 
         def report(ascent: AscentState) -> None:
             if self.verbose:
@@ -232,6 +247,10 @@ class NeighborhoodComponentsAnalysis(
             start = AscentState(**state) if (state := kept.load()) else fit.start(init)
             ascent = fit.run(start, report, lambda ascent: kept.save(vars(ascent)))
         self.components_: Array = ascent.transformation * fit.scaling.factor
+        shares = np.square(ascent.transformation).sum(axis=0) * fit.columns.varies
+        self.feature_importances_ = shares / (shares.sum() or 1)
+        self.cleaner_ = cleaner = fit.columns.cleaner
+        self.bounds_ = no_bounds(view.width) if cleaner is None else cleaner.bounds.copy()
         self.n_iter_, self.objective_curve_ = ascent.n_iter, np.array(ascent.curve)
         self.effective_n_neighbors_, self.solver_ = ascent.perplexity, plan.solver
         self.n_features_in_ = view.width
@@ -326,6 +345,9 @@ class NeighborhoodComponentsAnalysis(
     def transform(self, X: Any) -> Any:
         """Apply the learned map, as `X @ components_.T`.
 
+        The result differs from that product only in rows with a value beyond `bounds_`, or with NaN
+        under ``missing="allow"``. Those cells are first replaced, as they were in the fit.
+
         Parameters
         ----------
         $X
@@ -337,7 +359,8 @@ class NeighborhoodComponentsAnalysis(
             Zarr input.
         """
         view = self._new_view(X)
-        embedded = self._projection(Scaling.identity(view.width)).apply(view)
+        linear = self._projection(Scaling.identity(view.width))
+        embedded = after_cleaning(self.cleaner_, linear).apply(view)
         if is_lazy(embedded) and self._gives_frames:  # scikit-learn's frames are never lazy
             return self._as_output(computed(embedded)[0], [view], None)
         return view.with_ids(embedded)
@@ -348,8 +371,12 @@ class NeighborhoodComponentsAnalysis(
 
 
 class _NCASupport(SearchSupport):
-    learns_classes = needs_finite_values = True
+    learns_classes = True
     needs_frames = False
+
+    def __init__(self, estimator: Any) -> None:
+        super().__init__(estimator)
+        self.needs_finite_values = estimator.missing != "allow"
 
     def for_fold(self, train: RowSelection) -> Any:
         if type(self.estimator) is not NeighborhoodComponentsAnalysis:

@@ -11,6 +11,7 @@ from distmv._data.study import Study
 from distmv._data.summary import summarise_views
 from distmv._knn.search import require_room_for_neighbors
 from distmv._linalg.columns import Scaling
+from distmv._nca.columns import Columns
 from distmv._nca.objective import Objective, evaluation_work
 from distmv._nca.rows import LabelledRows, Preparation
 from distmv._utils.arrays import Array, float_type
@@ -70,7 +71,7 @@ def nca_objective(
         n_neighbors = min(integer("n_neighbors", n_neighbors), view.n_rows - 1)
         require_room_for_neighbors(view.n_rows, n_neighbors, [view.source])
     mean = summarise_views([view], np.empty(0, np.int64))[0].stats.mean
-    centring = Scaling(mean, np.ones(view.width))
+    centring = Columns(None, Scaling(mean, np.ones(view.width)))
     preparation = Preparation(centring, find_classes(labels)[0], np.float64, without_copies=False)
     data, dtype = [view.source, labels.source], float_type(view.source.dtype)
     work = evaluation_work(view.n_rows, len(transformation), n_neighbors)
