@@ -5,18 +5,29 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from distmv._importers.files import import_files
+    from distmv._importers.metadata import open_metadata
     from distmv._importers.opening import describe, open_labels, open_views
     from distmv._model_files.files import load, save
     from distmv._storage.views import write_views
 
 __version__ = "0.2.0"
-__all__ = ["describe", "import_files", "load", "open_labels", "open_views", "save", "write_views"]
+__all__ = [
+    "describe",
+    "import_files",
+    "load",
+    "open_labels",
+    "open_metadata",
+    "open_views",
+    "save",
+    "write_views",
+]
 
 _MODULE_OF = {
     "describe": "_importers.opening",
     "import_files": "_importers.files",
     "load": "_model_files.files",
     "open_labels": "_importers.opening",
+    "open_metadata": "_importers.metadata",
     "open_views": "_importers.opening",
     "save": "_model_files.files",
     "write_views": "_storage.views",

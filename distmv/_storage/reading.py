@@ -26,6 +26,8 @@ class StoredRows(Reader):
             self._places.insert(0, location / str(pending["folder"]) / name)
         self.record = record = manifest["members"][name]
         self.shape, self.dtype = tuple(record["shape"]), np.dtype(record["dtype"])
+        if record.get("empty_is_gap"):
+            self.dtype = np.dtype(object)
         self.chunk_rows = record["chunk_rows"]
         metadata = self._checked_metadata()
         if record["layout"] == "sparse":
@@ -38,6 +40,8 @@ class StoredRows(Reader):
         numbers = range(start // self.chunk_rows, math.ceil(stop / self.chunk_rows))
         if self.entries_per_row is None:
             block = self._dense(start, max(start, stop), numbers)
+            if self.record.get("empty_is_gap"):
+                block[block == ""] = None
         elif start >= stop:
             block = sp.csr_array((0, self.shape[1]), dtype=self.dtype)
         else:

@@ -123,6 +123,15 @@ def view_entries(columns: Mapping[str, list[str] | None]) -> list[dict[str, Any]
     return entries
 
 
+def metadata_entries(names: Sequence[str], views: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The manifest's entry for each column of metadata, beside the entries of these views."""
+    taken, entries = [*[entry["member"] for entry in views], *_RESERVED], []
+    for position, name in enumerate(names, len(views)):
+        taken.append(_member_name(name, position, taken))
+        entries.append({"name": name, "member": taken[-1]})
+    return entries
+
+
 def _member_name(name: str, position: int, taken: list[str]) -> str:
     """The view's own name, where every file system takes it as one distinct folder."""
     lowered = [other.lower() for other in taken]

@@ -30,6 +30,15 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
 
 
+class _Once(argparse.Action):
+    """By default, argparse would keep the last of several values without a word."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if (earlier := getattr(namespace, self.dest)) is not None:
+            parser.error(f"{flag} takes one name, but was given {earlier!r} and {value!r}")
+        setattr(namespace, self.dest, value)
+
+
 def _value(text: str) -> Any:
     """A Python or JSON literal, a list of those with commas between them, or else the text."""
     for parse in (ast.literal_eval, json.loads):
@@ -95,14 +104,28 @@ def _files(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("store", help="the Zarr store to write")
     add("files", nargs="+", metavar="[NAME=]FILE", help="one view each; labels=y.npy gives labels")
-    add("--id", dest="id_column", metavar="COLUMN", help="pair rows by it (default: by position)")
+    _tables(command)
+
+
+def _tables(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("how to read tables").add_argument
+    column: dict[str, Any] = {"action": _Once, "metavar": "COLUMN"}
+    columns: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN"}
+    add("--id", dest="id_column", **column, help="pair rows by it (default: by position)")
     add("--keep-common", action="store_true", help="keep only the IDs that every table has")
-    add("--label", dest="label_column", metavar="COLUMN", help="the column of class labels")
-    add("--drop", action="append", default=[], metavar="COLUMN", help="leave it out; repeatable")
+    add("--label", dest="label_column", **column, help="the column of class labels")
+    add("--metadata", action=_Once, metavar="FILE", help="a table of labels, groups and confounds")
+    add("--metadata-column", dest="metadata_columns", **columns, help="not a feature; repeatable")
+    add("--drop", **columns, help="leave it out; repeatable")
+    add("--transpose", action="store_true", help="features are in rows, and samples in columns")
+    add("--transpose-view", action="append", metavar="NAME", help="only this one is; repeatable")
+    add("--missing", choices=["error", "allow"], help="allow: read empty cells, NA and ? as gaps")
+    add("--keep-na", action="store_true", help="NA among labels or IDs is a name, not a gap")
     add("--dtype", choices=["float32", "float64"], help="of the values from tables")
     add("--header", action=argparse.BooleanOptionalAction, help="a CSV's first row has names")
-    add("--skip-rows", type=int, metavar="N", help="rows above a CSV's header")
-    add("--decimal", choices=".,", default=".", metavar="MARK", help="a CSV's decimal mark")
+    add("--skip-rows", type=int, metavar="N", help="lines above a CSV's header")
+    add("--decimal", choices=[".", ","], default=".", metavar="MARK", help="a CSV's decimal mark")
+    add("--thousands", choices=list(",. '"), metavar="MARK", help="its mark between thousands")
 
 
 def _training(command: argparse.ArgumentParser) -> None:

@@ -58,7 +58,10 @@ def _import(arguments: Namespace, options: dict[str, Any]) -> Result:
             raise ValueError(f"Two files would be named {name!r}. Give them as NAME=FILE.")
         files[name] = file
     names = "id_column label_column drop keep_common dtype header skip_rows decimal overwrite"
+    names += " metadata metadata_columns keep_na thousands"
     settings = {name: getattr(arguments, name) for name in names.split()}
+    settings["missing"] = arguments.missing or "error"
+    settings["transpose"] = arguments.transpose or arguments.transpose_view or False
     distmv.import_files(arguments.store, files, storage_options=options, **settings)
     return _store_summary(arguments.store, options)
 

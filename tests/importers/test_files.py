@@ -7,10 +7,11 @@ import pytest
 
 import distmv
 from distmv._importers import files as importing
-from distmv._importers import tables
+from distmv._importers.tables import readers, workspace
 from distmv._storage import writing
 
 CLEAN = "id,a,b b,kind\n007,1,2.5,x\n8,-3,4e2,y y\n9,5,6,x\n"
+SPACED = ' id   a  "b b" kind\n007   1   2.5  x \n  8  -3   4e2  "y y"\n  9   5     6  x\n'
 VALUES = [[1, 2.5], [-3, 400], [5, 6]]
 NAMED = {"id_column": "id", "label_column": "kind"}
 
@@ -40,10 +41,20 @@ def imported(folder, texts, **options):
         pytest.param(
             CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}, id="decimal comma"
         ),
+        pytest.param("My study,,,\n" + CLEAN, {}, id="padded title, unannounced"),
+        pytest.param("# made by, a, b, c\n# on Monday\n" + CLEAN, {}, id="comments"),
+        pytest.param(CLEAN.replace("x\n", "x\r\n").replace("y\n", "y\r"), {}, id="mixed ends"),
+        pytest.param(" \n" + CLEAN.replace("x\n", "x\n  \t\n"), {}, id="lines of spaces"),
+        pytest.param(CLEAN.replace("id,", "ID,").replace("kind", "Kind"), {}, id="letter case"),
+        pytest.param(CLEAN.replace("x\n", "x,\n").replace("y\n", "y,\n"), {}, id="rows end so"),
+        pytest.param(SPACED, {}, id="runs of spaces"),
+        pytest.param(SPACED.replace("  x", "\tx").replace('  "y', '\t"y'), {}, id="and a tab"),
+        pytest.param(SPACED.replace(" id", "   "), {"id_column": "column0"}, id="printed by R"),
+        pytest.param(CLEAN.replace("-3", "−3"), {}, id="a minus sign"),
     ],
 )
 def test_files_as_people_save_them(tmp_path, text, options):
-    np.testing.assert_array_equal(imported(tmp_path, [text], **NAMED, **options)[0], VALUES)
+    np.testing.assert_array_equal(imported(tmp_path, [text], **NAMED | options)[0], VALUES)
     found = distmv.describe(tmp_path / "store")
     assert found.columns == {"v0": ["a", "b b"]}
     assert found.index.compute().tolist() == ["007", "8", "9"]
@@ -54,21 +65,37 @@ def test_files_as_people_save_them(tmp_path, text, options):
     ("texts", "options", "message"),
     [
         ([CLEAN], {}, "Column 'kind' .* holds 'x'.*--label"),
-        ([CLEAN.replace("-3", "")], NAMED, "missing .* column 'a', in data row 2"),
-        ([CLEAN.replace("-3", "n/a")], NAMED, "Column 'a' .* holds 'n/a'"),
-        ([CLEAN.replace(",", ";").replace(".", ",")], NAMED, "--decimal ','"),
-        (["My study,,,\n" + CLEAN], NAMED, "--skip-rows"),
+        ([CLEAN.replace("-3", "")], NAMED, "'a' .* data row 2, has a missing.*--missing allow"),
+        ([CLEAN.replace("-3", "?")], NAMED, "'a' .* data row 2, has a missing.*--missing allow"),
+        ([CLEAN.replace("-3", "inf")], NAMED | {"missing": "allow"}, "'a' .* has an infinite"),
+        ([CLEAN.replace("-3", "<0.1")], NAMED | {"missing": "allow"}, "'a' .* holds '<0.1'"),
+        ([CLEAN.replace(",", ";").replace(".", ",")], NAMED, "--decimal ',' if it means 2.5.$"),
+        ([CLEAN.replace("-3", "1_2")], NAMED, "holds '1_2'.* could mean 12, or be a name"),
+        (["a\n" + "1\n" * 30_000 + "1_2\n"], {}, "data row 30001, holds '1_2'"),
+        (['a,b\n1,"1,065"\n'], {}, "--thousands ',' if it means 1065, or --decimal ',' .* 1.065"),
+        (["a;b\n1,5;1.065\n"], {"decimal": ","}, "means 1.065, or --thousands '.' .* 1065"),
+        (['a,b\n1,"1,06"\n'], {"thousands": ","}, "holds '1,06'"),
+        ([CLEAN.replace("y y", "NA")], NAMED, "'kind' .* data row 2, holds NA.*--keep-na"),
+        ([CLEAN.replace("\n8", "\nNA"), "id,c\n9,1\n"], NAMED, "'id' .* holds NA.*--keep-na"),
+        ([CLEAN.replace("b b", "kind")], NAMED, "2 columns named 'kind'"),
+        ([CLEAN.replace("y y", '"y')], NAMED, "quote that is never closed"),
+        (["gene,s1,s2\nCD4,1,2\n"], {}, "holds 'CD4'.*--transpose"),
+        (["gene,s1,s2\nCD4,1,2\n"], {"id_column": "id"}, "no column 'id'.*--transpose"),
+        (["s1,s2\n1.5,2\n3,4\n"], {"transpose": True}, "must name the features"),
+        (["s1,1,2,x\ns2,3,4,y\n"], {}, "--header or --no-header"),
+        (['e\n"[1, 2]"\n"[1, 2, 3]"\n'], {}, "row 2, has a list of 3 numbers"),
         ([",a\n0,5\n1,6\n"], {}, "column with no name.*--drop column0"),
         (["1,2\n3,4\n"], {}, "--header or --no-header"),
-        ([CLEAN + "  \n"], NAMED, "unequal numbers of cells"),
-        (["a,b\n" + "1,2\n" * 50 + "\nmean,sd,n\n1,2,3\n"], {}, "lines above hold data"),
+        ([CLEAN + "10,1\n"], NAMED, "a row of 2 cells where its header has 4: '10,1'"),
+        (["a,b\n" + "1,2\n" * 50 + "\nmean,sd,n\n1,2,3\n"], {}, "a footer or a second table"),
+        (["a,b\n1,2\nc,d,e,f\n" + "1,2,3,4\n" * 5], {}, "Line 2 .* another number of cells"),
         (["a,b\n1,1\n,\n3,3\n4,4", "c,d\n1,1\n2,2\n,\n4,4"], {}, "empty rows in different"),
         (["a,y\n1,p\n2,q", "b,y\n1,q\n2,p"], {"label_column": "y"}, "disagree in 'y'"),
+        ([CLEAN + "Total,3,408.5,x\n"], NAMED, "'Total', is no sample"),
+        (["gene,s1,s2,Sum\nCD4,1,2,3\n"], {"transpose": True}, "no sample. Pass --drop 'Sum'"),
         (["a,b\n"], {}, "no rows"),
-        (["a b\n1 2\n"], {}, "If spaces separate"),
-        (["a,b\r\n1,2\n3,4\r\n"], {}, "mixes kinds of line end"),
         (['"g"\n"s1"\t1.5\n"s2"\t2\n'], {}, "--header or --no-header"),
-        pytest.param(["a,b\n1," + "x" * 3_000_000 + "\n"], {}, "longer than 2 MB", id="long"),
+        pytest.param(["a,b\n1," + "x" * 9_000_000 + "\n"], {}, "longer than 8 MB", id="long"),
         ([CLEAN.replace("x", "é").encode("latin-1")], NAMED, "(?i)unicode|utf-8"),
         ([CLEAN], {"label_column": "kind", "drop": ["c"]}, "No table has a column 'c'"),
         ([CLEAN, "id,c\n9,1\n8,2\n"], NAMED, "has the ID '007', which .* lacks"),
@@ -90,7 +117,8 @@ def test_rows_pair_by_id_and_names_stay_text(tmp_path):
 
 
 def test_every_format_in_many_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_BATCH_BYTES", 100_000)
+    monkeypatch.setattr(readers, "_LEAST_BLOCK_BYTES", 100_000)
+    monkeypatch.setattr(readers, "_PARQUET_BATCH_BYTES", 100_000)
     monkeypatch.setattr(writing, "_CHUNK_BYTES", 2**15)
     values = np.random.default_rng(0).normal(size=(30_000, 3))
     values[:25_000] = values[:25_000].round()  # whole numbers for longer than a reader samples
@@ -139,9 +167,9 @@ def test_a_table_past_the_widest_is_refused(tmp_path):
 
 
 def test_a_row_group_larger_than_the_readers_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(importing, "CPU_COUNT", 1)
-    monkeypatch.setattr(importing, "_DATABASE_BYTES", 0)
-    monkeypatch.setattr(importing, "_THREAD_BYTES", 40 * 2**20)
+    monkeypatch.setattr(workspace, "CPU_COUNT", 1)
+    monkeypatch.setattr(workspace, "_DATABASE_BYTES", 0)
+    monkeypatch.setattr(workspace, "_THREAD_BYTES", 40 * 2**20)
     frame = pd.DataFrame(np.random.default_rng(0).random((1_000_000, 6))).add_prefix("x")
     frame.to_parquet(tmp_path / "t.parquet")
     distmv.import_files(tmp_path / "s", {"v": tmp_path / "t.parquet"})
