@@ -56,9 +56,10 @@ class SampledKernel:
         """Sampled rows, as a reference for rows of the whole view."""
         return (self.numbers if self.kernel.is_precomputed else self.sample)[positions]
 
-    def against_sample(self, positions: slice) -> Array:
+    def against_sample(self, positions: slice, dtype: Any = np.float64) -> Array:
         """The kernel between some of the sampled rows and all of them."""
-        values = self.kernel.against(self.kernel.reference(self.sample, positions))(self.sample)
+        reference = self.kernel.reference(self.sample, positions)
+        values = self.kernel.against(reference, dtype)(self.sample)
         if self.kernel.decays:
             np.fill_diagonal(values, 1)
         return values

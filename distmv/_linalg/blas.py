@@ -21,7 +21,7 @@ _SMALL_PRODUCT = 2**17
 
 @cache
 def _routine(name: str, kind: str, n_arguments: int) -> Any:
-    module = "cython_lapack" if name.endswith("potrf") else "cython_blas"
+    module = "cython_lapack" if name in ("potrf", "trtri") else "cython_blas"
     address = get_cython_function_address(
         f"scipy.linalg.{module}", {"f": "s", "d": "d"}[kind] + name
     )
@@ -124,9 +124,9 @@ def _triangular(name: str, lower: Array, target: Array, transpose: bool) -> Arra
     return target
 
 
-def triangular_multiply(lower: Array, target: Array) -> Array:
-    """Overwrite `target` with `lower @ target`."""
-    return _triangular("trmm", lower, target, transpose=False)
+def triangular_multiply(lower: Array, target: Array, *, transpose: bool = False) -> Array:
+    """Overwrite `target` with `lower @ target`, or with `lower.T @ target`."""
+    return _triangular("trmm", lower, target, transpose)
 
 
 def triangular_solve(lower: Array, target: Array, *, transpose: bool = False) -> Array:
@@ -140,6 +140,14 @@ def cholesky(matrix: Array) -> bool:
     status = ctypes.c_int(0)
     _call("potrf", matrix.dtype, _triangle(flipped), len(matrix), operand, ctypes.byref(status))
     return status.value == 0
+
+
+def invert_triangular(lower: Array) -> Array:
+    """Overwrite a factor that has no zero on its diagonal with its inverse."""
+    operand, flipped = (lower, False) if _is_column_major(lower) else (lower.T, True)
+    status = ctypes.byref(ctypes.c_int(0))
+    _call("trtri", lower.dtype, _triangle(flipped), b"N", len(lower), operand, status)
+    return lower
 
 
 def times(rows: Rows, matrix: Array) -> Array:

@@ -36,6 +36,20 @@ def scale_free_cholesky(matrix: Array, tolerance: float = RANK_TOLERANCE) -> tup
     return kept, factor
 
 
+def jittered_cholesky(matrix: Array) -> Array:
+    """The factor of a semidefinite matrix whose diagonal is raised just clear of its rounding."""
+    jitter = len(matrix) * np.finfo(matrix.dtype).eps / 4
+    while True:
+        factor = matrix.copy()
+        np.fill_diagonal(factor, matrix.diagonal() * (1 + jitter))
+        if cholesky(factor):
+            break
+        jitter *= 10
+    for row in range(len(factor)):
+        factor[row, row + 1 :] = 0
+    return factor
+
+
 def rank_up_to(covariance: Array, limit: int) -> int:
     """The rank of a covariance, or `limit` if that is lower."""
     corner = 2 * limit + 16

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from distmv._blocks.sources import Source
 from distmv._cca.features.base import FeatureSpace
 from distmv._kernels.base import Kernel
 from distmv._kernels.sampled import SampledKernel
-from distmv._linalg.blas import matmul, triangular_multiply
-from distmv._linalg.factorisations import centre_gram, scale_free_cholesky
+from distmv._linalg.blas import invert_triangular, matmul, times, triangular_multiply
+from distmv._linalg.factorisations import centre_gram, jittered_cholesky, scale_free_cholesky
 from distmv._projections.base import Projection
 from distmv._projections.kernel import kernel_projection
 from distmv._utils.arrays import Array, Rows, tiles
@@ -25,6 +24,8 @@ _FLOAT32_WORK, _FLOAT32_ROWS_PER_LANDMARK = 2e9, 3
 # float32 needs a kernel that is not nearly constant.
 _LEAST_FLOAT32_SPREAD = 0.01
 _RAW_TILE_BYTES = 4 * 2**20
+# More landmarks than this are factorised in float32 too, with a jitter in the place of pivoting.
+_MOST_FLOAT64_LANDMARKS = 4096
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class _KernelValues:
     @property
     def tile_rows(self) -> int:
         return int(
-            np.clip(_RAW_TILE_BYTES // (self.landmarks.shape[0] * self.dtype.itemsize), 256, 4096)
+            np.clip(_RAW_TILE_BYTES // (self.landmarks.shape[0] * self.dtype.itemsize), 512, 4096)
         )
 
     def reader(self, purpose: str) -> Callable[[Rows], Rows]:
@@ -83,7 +84,10 @@ class LandmarkFeatures:
         return self.centre
 
     def transform(self, vectors: Array, *, transpose: bool = False) -> Array:
-        """In float64, a few rows of the whitener at a time: a whole copy may take gigabytes."""
+        """In float64 but for the largest whiteners, a few of whose rows are converted at a time."""
+        if self.triangular and self.size > _MOST_FLOAT64_LANDMARKS:
+            product = vectors.astype(self.precision)
+            return triangular_multiply(self.whitener, product, transpose=transpose).astype(float)
         out = np.zeros((self.whitener.shape[transpose], vectors.shape[1]))
         for part in tiles(self.size, 8 * len(self.centre)):
             used = slice(part.stop if self.triangular else None)
@@ -125,7 +129,9 @@ class LandmarkSpace(FeatureSpace):
     def __init__(self, sampled: SampledKernel, source: Source, rank: int) -> None:
         self.source, kernel, n_rows = source, sampled.kernel, source.shape[0]
         large = n_rows * rank**2 >= _FLOAT32_WORK and n_rows >= _FLOAT32_ROWS_PER_LANDMARK * rank
-        values = sampled.against_sample(slice(rank))
+        single = large and _suits_float32(sampled, rank)
+        all_single = single and rank > _MOST_FLOAT64_LANDMARKS
+        values = sampled.against_sample(slice(rank), np.float32 if all_single else np.float64)
         gram = values[:, :rank]
         sampled.check(gram)
         diagonal = kernel.diagonal(sampled.sample)
@@ -135,15 +141,15 @@ class LandmarkSpace(FeatureSpace):
 
         semidefinite = sampled.is_semidefinite(gram)
         if semidefinite:
-            single = sampled.rounding > 1e-10 or (
-                large
-                and spread > _LEAST_FLOAT32_SPREAD
-                and kernel.suits_float32(sampled.reference(slice(rank)))
-            )
-            kept, factor = scale_free_cholesky(gram, _REDUNDANT["float32" if single else "float64"])
-            whitener = lapack.dtrtri(factor, lower=True)[0] if len(kept) else factor
-            whitener = whitener.astype(np.float32 if single and large else np.float64)
-            centre = values.mean(axis=1)[kept]
+            single = single or sampled.rounding > 1e-10
+            if all_single:
+                kept, factor = np.arange(rank), jittered_cholesky(gram)
+            else:
+                redundant = _REDUNDANT["float32" if single else "float64"]
+                kept, factor = scale_free_cholesky(gram, redundant)
+            whitener = invert_triangular(factor)
+            whitener = whitener.astype(np.float32 if single and large else np.float64, copy=False)
+            centre = values.mean(axis=1, dtype=np.float64)[kept]
             # The uncentred features are orthogonal to what the landmarks leave out.
             origin = np.zeros(len(kept))
         else:
@@ -166,7 +172,9 @@ class LandmarkSpace(FeatureSpace):
         )
         self._left_out = 0.0
         if len(diagonal) > rank:
-            others = self.features.whiten(self._values[:, rank:] + (centre - origin)[:, None])
+            others = self.features.whiten(
+                self._values[:, rank:] + (centre - origin).astype(values.dtype)[:, None]
+            )
             missed = diagonal[rank:] - np.einsum("ij,ij->j", others, others)
             self._left_out = max(float(missed.mean()), 0) * (1 - rank / n_rows)
         self.variance = max(abs(spread) - self._left_out, 0)
@@ -178,7 +186,8 @@ class LandmarkSpace(FeatureSpace):
         return self._left_out
 
     def sample_scores(self, weights: Array) -> Array:
-        return matmul(self._values.T, self.features.transform(weights, transpose=True))
+        coefficients = self.features.transform(weights, transpose=True)
+        return times(self._values.T, coefficients).astype(np.float64, copy=False)
 
     def landmark_gram(self) -> Array:
         """k(L, L), as a new array."""
@@ -198,3 +207,10 @@ class LandmarkSpace(FeatureSpace):
             centre=features.centre[:most],
             whitener=whitener,
         )
+
+
+def _suits_float32(sampled: SampledKernel, rank: int) -> bool:
+    kernel, some = sampled.kernel, sampled.sample[:200]
+    if not kernel.suits_float32(sampled.reference(slice(rank))):
+        return False
+    return bool(1 - kernel.against(some)(some).mean() > _LEAST_FLOAT32_SPREAD)

@@ -13,8 +13,8 @@ import scipy.linalg
 from distmv._cca.features.base import FeatureSpace
 from distmv._cca.features.columns import ColumnSpace
 from distmv._cca.features.landmarks import LandmarkSpace
-from distmv._linalg.blas import cholesky, matmul, times, triangular_solve
-from distmv._linalg.factorisations import scale_free_cholesky
+from distmv._linalg.blas import matmul, times, triangular_solve
+from distmv._linalg.factorisations import jittered_cholesky, scale_free_cholesky
 from distmv._utils.arrays import Array, Rows
 
 Inverse = Callable[[Array], Array]
@@ -70,12 +70,12 @@ class LandmarkCovariance(Preconditioner):
             variances = weight / len(block) / np.square(features.whitener).sum(axis=1)
             return lambda vectors: vectors / (penalty + variances)[:, None]
         block *= weight / len(block)
-        np.fill_diagonal(block, block.diagonal() * (1 + 1e-9) + penalty)
-        cholesky(block.T)
+        np.fill_diagonal(block, block.diagonal() + penalty)
+        factor = jittered_cholesky(block)
 
         def solve(vectors: Array) -> Array:
             on_landmarks = triangular_solve(features.whitener, vectors.astype(features.precision))
-            return features.transform(_cholesky_solve(block.T, on_landmarks.astype(np.float64)))
+            return features.transform(_cholesky_solve(factor, on_landmarks.astype(factor.dtype)))
 
         return solve
 

@@ -24,12 +24,14 @@ from distmv._projections.base import Projection
 from distmv._utils.arrays import Array, Rows
 
 # Beyond the components, so that the last of them converges about as fast as the first.
-SPARE_VECTORS = 6
+_LEAST_SPARE = 6
 _LEAST_NEW_SHARE = 1e-8
 
 
 def block_size(goal: Goal) -> int:
-    return goal.criterion.subspace_size(goal.count) or goal.count + SPARE_VECTORS
+    return goal.criterion.subspace_size(goal.count) or goal.count + max(
+        _LEAST_SPARE, goal.count // 2
+    )
 
 
 @dataclass(frozen=True)
