@@ -87,7 +87,7 @@ def plot_scores(
     >>> from distmv.plotting import plot_scores
     >>> views, _ = load_digit_halves()
     >>> plot_scores(KCCA(2).fit_transform(views)).get_title()
-    'Component 0: correlation 0.816'
+    'Component 0: correlation 0.815'
     """
     pair = Study.of_views([scores[view] for view in views]).views
     _require_component(component, pair[0].width)
@@ -123,7 +123,7 @@ def plot_correlations(model: Any, held_out: Sequence[Any], *, ax: Any = None) ->
     >>> from distmv.nonparametric import KCCA
     >>> from distmv.plotting import plot_correlations
     >>> views, _ = load_digit_halves()
-    >>> model = KCCA(3).fit([view[:100] for view in views])
+    >>> model = KCCA(3, c=None, scale=False).fit([view[:100] for view in views])
     >>> ax = plot_correlations(model, [view[100:] for view in views])
     >>> for line in ax.lines:
     ...     print(line.get_label(), line.get_ydata().round(2))

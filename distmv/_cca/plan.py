@@ -31,7 +31,7 @@ _START_ROWS_PER_FEATURE, _LEAST_ROWS_PER_FEATURE = 12, 4
 _START_BYTES, _LEAST_START_ROWS = 192 * 2**20, 4000
 # Each warm-up reads this many times the rows of the one before, and at most a third of all.
 _WARM_UP_GROWTH, _MOST_WARM_UPS = 4, 3
-# A warm-up takes its rows from this many evenly spaced places, since files are often sorted.
+# A warm-up takes its rows from this many places.
 STRIPES = 64
 _START_TASKS = 10
 # The passes that it takes with no sample's covariance, and those allowed for weak components.
@@ -48,6 +48,10 @@ class FitSettings:
     seed: int
     block_size: int  # the vectors that an iterative pass would multiply
     criterion_passes: int  # by a criterion that needs more of the rows than their moments
+
+    def scaled(self, scale: Sequence[bool]) -> "FitSettings":
+        pairs = zip(self.kernels, scale, strict=True)
+        return replace(self, kernels=[replace(kernel, scale=flag) for kernel, flag in pairs])
 
     def plan(self, views: Sequence[View]) -> "KernelPlan":
         """Plan the fit, and refuse one that cannot fit in memory."""

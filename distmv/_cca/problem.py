@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from distmv._blocks.sources import Source
 from distmv._data.summary import ViewSummary
 from distmv._linalg.covariance import mean_correlations, score_norms
 from distmv._linalg.lanczos import TOLERANCE
 from distmv._projections.base import Projection
+from distmv._projections.regression import Regression, Scored
 from distmv._utils.arrays import Array
 
 DEFAULT_C = 0.1
@@ -29,7 +31,9 @@ class Ridge:
     variance: float
 
     @classmethod
-    def of(cls, c: float | None, mean_diagonal: float) -> "Ridge":
+    def of(cls, c: "Ridge | float | None", mean_diagonal: float) -> "Ridge":
+        if isinstance(c, Ridge):  # near c = 1, a float would not hold its digits
+            return c
         if c is None:  # the default c on the kernel scaled to a mean diagonal of 1
             return cls(DEFAULT_C * mean_diagonal, 1 - DEFAULT_C)
         return cls(c, 1 - c)
@@ -74,13 +78,21 @@ class Criterion(ABC):
         """How many of those solutions it needs to move among. None if they are its own."""
         return None
 
+    def needs_rows(self, n_views: int) -> bool:
+        """Whether it needs more of the rows than their second moments."""
+        return False
+
+    def on_rows(self, rows: list[Array], start: list[Array]) -> list[Array]:
+        """Rough components of whitened rows in memory, one to a column, given the eigenvectors."""
+        return start
+
 
 @dataclass(frozen=True)
 class Goal:
     """All of a fit that does not depend on the data."""
 
     criterion: Criterion
-    c: Sequence[float | None]
+    c: Sequence[Any]  # what `Ridge.of` takes, or "auto" until the fit has tuned itself
     count: int
 
 
@@ -100,13 +112,18 @@ class Solution:
         norms = score_norms(products)
         if not (norms > 0).all():
             raise too_few_shared(int(np.argmin((norms > 0).all(axis=0))), norms.shape[1])
-        # Each view takes the sign it has in the leading pattern of the views' correlations.
-        patterns = np.linalg.eigh((products / norms / norms[:, None]).T)[1][:, :, -1].T
-        signs = np.where(patterns < 0, -1, 1)
+        signs = agreeing_signs(products)
         signs *= np.where((signs * skews / norms).sum(axis=0) < 0, -1, 1)
         factors = signs * np.sqrt(count) / norms
         scaled = [w * factor for w, factor in zip(weights, factors, strict=True)]
         return cls(scaled, mean_correlations(products * signs * signs[:, None]))
+
+
+def agreeing_signs(products: Array) -> Array:
+    """For each view and component, its sign in the leading pattern of the views' correlations."""
+    norms = np.maximum(score_norms(products), 1e-150)
+    patterns = np.linalg.eigh((products / norms / norms[:, None]).T)[1][:, :, -1].T
+    return np.where(patterns < 0, -1, 1)
 
 
 def too_few_shared(found: int, asked: int) -> ValueError:
@@ -129,22 +146,33 @@ class Problem(ABC):
     def projections(self, solution: Solution) -> list[Projection]: ...
 
     @abstractmethod
-    def sample_scores(self, solution: Solution) -> list[Array]:
-        """The scores of `samples`, up to a constant."""
+    def training_scores(self, solution: Solution) -> list[Scored]:
+        """The cheapest way to the scores of the training rows."""
+
+    def regression(self, solution: Solution, sources: Sequence[Source]) -> Regression | None:
+        """Of the views, whose rows are `sources`, on the scores. A Gram matrix has no columns."""
+        if len(summaries := list(filter(None, self.samples))) < len(sources):
+            return None
+        return Regression.of(sources, summaries, self.training_scores(solution))
 
     def solve(self, goal: Goal) -> Solution:
         whitened = self.whiten(goal)
         whitened.tolerance = self.tolerance
         return solve_whitened(whitened, goal, self.names)
 
+    def solve_each(self, goals: Sequence[Goal]) -> list[Solution]:
+        return list(map(self.solve, goals))
+
 
 def solve_whitened(whitened: WhitenedViews, goal: Goal, names: Sequence[str]) -> Solution:
-    for view, name in enumerate(names):
-        if (rank := whitened.rank_up_to(view, goal.count)) < goal.count:
-            raise ValueError(
-                f"{name} has rank {rank} in its feature space, less than "
-                f"latent_dimensions={goal.count}. Ask for at most {rank}, or use a richer kernel, "
-                "more landmarks, or scale=True if the columns' units differ widely."
-            )
+    ranks = [whitened.rank_up_to(view, goal.count) for view in range(len(names))]
+    # A narrow view takes part in what it can, so long as two views can share every component.
+    if sorted(ranks)[-2] < goal.count or min(ranks) == 0:
+        rank = min(ranks) and sorted(ranks)[-2]
+        raise ValueError(
+            f"{names[ranks.index(rank)]} has rank {rank} in its feature space, less than "
+            f"latent_dimensions={goal.count}. Ask for at most {rank}, or use a richer kernel, "
+            "more landmarks, or scale=True if the columns' units differ widely."
+        )
     solution = whitened.solution(goal.criterion(whitened, goal.count))
     return replace(solution, report=getattr(goal.criterion, "found", None))

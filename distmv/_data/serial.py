@@ -34,7 +34,7 @@ def contiguous_runs(n_rows: int, size: int) -> list[slice]:
 
 def measure_dependence(views: Sequence[View], serial: bool | str, seed: int) -> int:
     """`dependence_length` of views that may be lazy, from a few stretches of their rows."""
-    if _checked(serial) is False:
+    if checked_serial(serial) is False:
         return 0
     runs = contiguous_runs(views[0].n_rows, _MOST_ROWS)
     sources = [_narrowed(view.source, seed) for view in views]
@@ -50,8 +50,9 @@ def dependence_length(runs: Sequence[Sequence[Rows]], serial: bool | str, seed: 
     Each run holds every view's rows for one stretch of the study. Dependence in only one view
     links it to no other by chance, so it does not count.
     """
-    if (forced := _checked(serial)) is False:
+    if (serial := checked_serial(serial)) is False:
         return 0
+    forced = serial is True
     share = max(_MOST_ROWS // len(runs), _LEAST_ROWS)
     parts = [(run, rows) for run in runs for rows in contiguous_runs(run[0].shape[0], share)]
     stretches = np.repeat(np.arange(len(parts)), [rows.stop - rows.start for _, rows in parts])
@@ -65,12 +66,12 @@ def dependence_length(runs: Sequence[Sequence[Rows]], serial: bool | str, seed: 
     return max(second or first, 1) if forced else second
 
 
-def _checked(serial: bool | str) -> bool | None:
+def checked_serial(serial: bool | str) -> bool | str:
     if isinstance(serial, bool | np.bool_):
         return bool(serial)
     if not isinstance(serial, str) or serial != "auto":
         raise ValueError(f"serial must be True, False or 'auto', not {serial!r}.")
-    return None
+    return serial
 
 
 def _some_columns(width: int, seed: int) -> Array:

@@ -24,10 +24,25 @@ class ViewSummary:
     stats: ColumnStats
     sample: Rows  # for a Gram matrix, only the sampled rows' columns
 
+    def has_mixed_units(self, ratio: float) -> bool:
+        """Whether spreads differ so much. A column that seldom changes is narrow in any unit."""
+        if self.stats.spread_ratio < ratio:
+            return False
+        some = self.sample[:: 1 + self.sample.shape[0] // 200]
+        changes = np.asarray((some[1:] != some[:-1]).mean(axis=0)).ravel()
+        deviations = self.stats.deviation[self.stats.varies & (changes > 0.2)]
+        return bool(len(deviations) and deviations.max() >= ratio * deviations.min())
+
 
 def sample_row_numbers(n_rows: int, size: int, seed: int | list[int]) -> Array:
     """Distinct global row numbers in random order, so that every prefix is a sample too."""
     return np.random.default_rng(seed).choice(n_rows, min(size, n_rows), replace=False)
+
+
+def stripes(n_rows: int, size: int, count: int) -> list[slice]:
+    """About `size` of the rows, in runs from evenly spaced places, since files are often sorted."""
+    starts = (n_rows * stripe // count for stripe in range(count))
+    return [slice(start, start + size // count) for start in starts]
 
 
 def summarise_views(

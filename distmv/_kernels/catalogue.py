@@ -210,6 +210,11 @@ class CallableKernel(Kernel):
     function: Callable[..., Any]
     keywords: dict[str, Any]
 
+    @classmethod
+    def origin(cls, stats: ColumnStats, sample: Rows, center: bool) -> Array:
+        """It may need counts or bits, as Tanimoto's does."""
+        return np.zeros(len(stats.mean))
+
     def pair_work(self, reference: Rows) -> float:
         return float(100 + 100 * reference.shape[1])
 

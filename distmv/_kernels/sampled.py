@@ -12,7 +12,7 @@ from distmv._linalg.factorisations import is_semidefinite, positive_part
 from distmv._utils.arrays import Array, Rows, dense
 from distmv._utils.notices import warn
 
-_GAMMA_ROWS = 1000
+_GAMMA_ROWS, _MIXED_UNITS = 1000, 100
 # Below this share of the spectrum, negative eigenvalues are rounding and go without a warning.
 _NEGLIGIBLE_NEGATIVE_SHARE = 1e-4
 
@@ -25,14 +25,16 @@ class KernelSettings:
     # The values of at least its `parameter_names`. A gamma of None comes from the data.
     parameters: dict[str, Any]
     center: bool
-    scale: bool
+    scale: bool | None  # None until the fit has chosen
     rank: int | None = None
+    # The argument, if any, whose units kept the fit from choosing `scale`.
+    has_units: str | None = None
 
     @property
     def ignores_the_rows(self) -> bool:
         """Whether the kernel and its regulariser are the same whichever rows are trained on."""
         fixed_width = self.kind.decays and self.parameters["gamma"] is not None
-        return (self.kind.is_linear or fixed_width) and not self.scale
+        return (self.kind.is_linear or fixed_width) and self.scale is False
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,14 @@ def choose_kernel(
     if not summary.stats.varies.any():
         raise ValueError(f"Every row of {view.name} is the same, so it has rank 0.")
     kind = settings.kind
-    scaling = kind.column_scaling(summary.stats, summary.sample, settings.center, settings.scale)
+    if settings.has_units and summary.has_mixed_units(_MIXED_UNITS):
+        warn(
+            f"The columns of {view.name} differ 100-fold or more in spread, so the widest will "
+            f"dominate. They were not scaled, since {settings.has_units} was given in their units. "
+            "Pass scale=True if they have different units, or scale=False to keep them as they are."
+        )
+    center, scale = settings.center, bool(settings.scale)
+    scaling = kind.column_scaling(summary.stats, summary.sample, center, scale)
     parameters = {name: settings.parameters[name] for name in kind.parameter_names()}
     if parameters.get("gamma", 1) is None:
         subset = _order_free_subset(summary.sample, scaling.factor)

@@ -56,6 +56,12 @@ class ColumnStats(CentredSums):
         """Standard deviations, with 1 for a constant column."""
         return np.where(self.varies, np.sqrt(self.products / self.count), 1.0)
 
+    @property
+    def spread_ratio(self) -> float:
+        """How many times the widest column's standard deviation is that of the narrowest."""
+        deviations = self.deviation[self.varies]
+        return float(deviations.max() / deviations.min()) if len(deviations) else 1.0
+
     def coarse_scaling(self) -> "Scaling":
         """Standardises to about six digits, and so is the same however the sums were rounded."""
         mantissa, exponent = np.frexp(self.deviation)

@@ -115,3 +115,29 @@ class _Basis:
         grown = np.empty((len(columns), min(capacity, len(columns))), order="F")
         grown[:, : self.count] = columns[:, : self.count]
         return grown
+
+
+def leading_eigenvectors_of_many(
+    operator: Operator, shape: tuple[int, ...], count: int, n_steps: int
+) -> Array:
+    """Rough eigenvectors of many symmetric maps, by so many steps of Lanczos on all at once.
+
+    `operator` maps arrays of this `shape`, whose last axis holds each map's vector. The result has
+    the `count` leading vectors before that axis, with zeros where a map has too few.
+    """
+    *batch, size = shape
+    n_steps = min(n_steps, size)
+    basis = np.zeros((*batch, n_steps, size))
+    projected = np.zeros((*batch, *[max(n_steps, count)] * 2))
+    vector, least = np.broadcast_to(np.cos(np.arange(size) ** 2.0), shape), np.zeros((*batch, 1))
+    for step in range(n_steps):
+        length = np.sqrt(np.vecdot(vector, vector))[..., None]
+        np.divide(vector, length, out=basis[..., step, :], where=length > least)
+        vector, known = operator(basis[..., step, :]), basis[..., : step + 1, :]
+        for _ in range(2):  # twice is enough
+            along = (known @ vector[..., None]).mT
+            vector -= (along @ known)[..., 0, :]
+            projected[..., step, : step + 1] += along[..., 0, :]
+        least = np.maximum(least, _NULL_DIRECTION * np.abs(projected[..., step, step, None]))
+    mix = np.linalg.eigh(projected)[1][..., :n_steps, : -count - 1 : -1]
+    return np.asarray(mix.mT @ basis)

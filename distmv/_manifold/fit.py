@@ -24,12 +24,14 @@ from distmv._linalg.moments import Moments
 from distmv._manifold.extension import GraphProjection
 from distmv._manifold.spectra import LARGEST_HELD_AFFINITY, GraphRule, SolvedGraph, spectra
 from distmv._projections.base import Projection
+from distmv._projections.linear import LinearProjection
+from distmv._projections.regression import Scored
 from distmv._utils.arrays import Array, dense
 
 # The whole graph is built while it fits a 1 GB worker, and its search takes about a minute.
 _MOST_AUTO_ROWS, _MOST_AUTO_SEARCH_WORK = 250_000, 1e13
 _TREE_LANDMARKS, _LANDMARK_ENTRIES, _LEAST_LANDMARKS = 20_000, 4e6, 500
-_REGRESSION_ROWS = 2000
+_SAMPLED_ROWS = 2000
 _LEAST_KEPT = 0.3
 
 
@@ -40,7 +42,8 @@ class GraphSettings:
     n_components: int
     all_pairs: bool
     gamma: float | None
-    scale: bool
+    scale: bool | None  # None until the fit has chosen
+    has_units: str | None = None  # as in `KernelSettings`
 
 
 @dataclass(frozen=True)
@@ -162,7 +165,6 @@ class GraphProblem(Problem):
     samples: list[ViewSummary | None]
     bases: list[_Basis]
     features: list[Source]  # the functions on all the training rows
-    sample_features: list[Array]
     coupled: Moments  # what the joint problem is solved on
     scored: Moments  # of `features`
 
@@ -180,8 +182,12 @@ class GraphProblem(Problem):
         parts = zip(self.bases, solution.weights, self.scored.means, strict=True)
         return [basis.projection(weights, mean @ weights) for basis, weights, mean in parts]
 
-    def sample_scores(self, solution: Solution) -> list[Array]:
-        return list(map(np.matmul, self.sample_features, solution.weights))
+    def training_scores(self, solution: Solution) -> list[Scored]:
+        parts = zip(self.features, solution.weights, self.scored.means, strict=True)
+        return [
+            Scored(features, LinearProjection(Scaling.identity(len(w)), w, mean @ w))
+            for features, w, mean in parts
+        ]
 
     def embeddings(self, solution: Solution, views: Sequence[View]) -> list[Any]:
         """The training scores, lazy for a lazy view."""
@@ -206,28 +212,22 @@ def manifold_problem(
 ) -> GraphProblem:
     n_rows, whole = views[0].n_rows, plan.graph_rows == views[0].n_rows
     affordable = max(int(BLOCK_BYTES / max(row_bytes(view.source) for view in views)), 200)
-    n_sampled = min(_REGRESSION_ROWS, affordable)
+    n_sampled = min(_SAMPLED_ROWS, affordable)
     numbers = sample_row_numbers(
         n_rows, n_sampled if whole else max(n_sampled, plan.graph_rows), seed
     )
     summaries = summarise_views(views, numbers)
     rules = [
-        _settled_rule(*given, numbers) for given in zip(views, settings, summaries, strict=True)
+        settled_rule(*given, numbers) for given in zip(views, settings, summaries, strict=True)
     ]
 
     graphed = [
         view if whole else View(view.name, dense(summary.sample[: plan.graph_rows]))
         for view, summary in zip(views, summaries, strict=True)
     ]
-    distinct, places = zip(*map(_distinct_rows, graphed, rules), strict=True)
-    found = spectra(distinct, rules, [graph.n_components for graph in settings], seed)
-    bases = [
-        _Basis.of(rule, view.source, solved, graph.least_components)
-        for rule, view, solved, graph in zip(rules, distinct, found, settings, strict=True)
-    ]
+    bases, places = graph_bases(graphed, rules, settings, seed)
     if whole:
         features = [basis.functions[place] for basis, place in zip(bases, places, strict=True)]
-        sampled = [functions[numbers] for functions in features]
         # On the eigenvectors themselves, two identical views give the plain spectral embedding.
         vectors = [basis.vectors[place] for basis, place in zip(bases, places, strict=True)]
         scored = _moments(features)
@@ -237,16 +237,25 @@ def manifold_problem(
         features = [extend.apply(view) for extend, view in zip(maps, views, strict=True)]
         if all(map(is_worth_copying, features)):  # `embedding_` then needs no second search
             features = persisted(*features)
-        sampled = [
-            extend(summary.sample[:n_sampled])
-            for extend, summary in zip(maps, summaries, strict=True)
-        ]
         coupled = scored = _moments(features)
     samples: list[ViewSummary | None] = [
         ViewSummary(summary.stats, summary.sample[:n_sampled]) for summary in summaries
     ]
     names = [view.name for view in views]
-    return GraphProblem(names, samples, bases, features, sampled, coupled, scored)
+    return GraphProblem(names, samples, bases, features, coupled, scored)
+
+
+def graph_bases(
+    views: Sequence[View], rules: Sequence[GraphRule], settings: Sequence[GraphSettings], seed: int
+) -> tuple[list[_Basis], Sequence[Array]]:
+    """Each view's functions, and the place of each row among their rows."""
+    distinct, places = zip(*map(_distinct_rows, views, rules), strict=True)
+    found = spectra(distinct, rules, [graph.n_components for graph in settings], seed)
+    bases = [
+        _Basis.of(rule, view.source, solved, graph.least_components)
+        for rule, view, solved, graph in zip(rules, distinct, found, settings, strict=True)
+    ]
+    return bases, places
 
 
 def _moments(features: list[Source]) -> Moments:
@@ -254,13 +263,15 @@ def _moments(features: list[Source]) -> Moments:
     return stream_moments([ColumnFeatures(Scaling.identity(width)) for width in widths], features)
 
 
-def _settled_rule(
+def settled_rule(
     view: View, settings: GraphSettings, found: ViewSummary, numbers: Array
 ) -> GraphRule:
     rule = replace(settings.rule, factor=1 / found.stats.deviation if settings.scale else None)
     if not settings.all_pairs:
         return rule
-    affinity = KernelSettings(RBF, {"gamma": settings.gamma}, center=True, scale=settings.scale)
+    affinity = KernelSettings(
+        RBF, {"gamma": settings.gamma}, True, settings.scale, has_units=settings.has_units
+    )
     return replace(rule, kernel=choose_kernel(affinity, view, found, numbers).kernel)
 
 

@@ -106,6 +106,7 @@ RECORDS = {
             "score_products": Field("score_products"),
             "column_products": Field("column_products"),
             "column_means": Field("means"),
+            "score_means": Field("score_means", None),
         },
     ),
     "voters": Record(
@@ -136,6 +137,9 @@ _MULTI_VIEW = _EVERY_MODEL | {
     "regression": Field("regression_"),
     "n_columns": Field("n_columns_"),
     "column_names": Field("column_names_"),
+    "c": Field("c_", UNSET),
+    "scale": Field("scale_", UNSET),
+    "cv_correlations": Field("cv_correlations_", None),
 }
 _KERNEL_MODEL = _MULTI_VIEW | {
     "gamma": Field("gamma_"),

@@ -37,6 +37,15 @@ def spans(total: int, step: int) -> Iterator[slice]:
         yield slice(start, min(start + step, total))
 
 
+def within(ranges: list[slice], step: int) -> list[slice]:
+    """Cut each range into slices of at most `step`."""
+    return [
+        slice(start, min(start + step, rows.stop))
+        for rows in ranges
+        for start in range(rows.start, rows.stop, step)
+    ]
+
+
 def tiles(total: int, row_bytes: float, budget: int = TILE_BYTES) -> Iterator[slice]:
     """Cut `range(total)` into slices whose rows fit in `budget` bytes."""
     return spans(total, max(1, int(budget // max(row_bytes, 1))))

@@ -271,7 +271,7 @@ class GridSearchCV(_Search):
     >>> rng = np.random.default_rng(0)
     >>> x = rng.uniform(-1, 1, (200, 1))
     >>> y = x**2 + 0.05 * rng.standard_normal((200, 1))
-    >>> search = GridSearchCV(KCCA(kernel="rbf"), {"gamma": [1e-4, 1.0]}, cv=3).fit([x, y])
+    >>> search = GridSearchCV(KCCA(c=0.1, kernel="rbf"), {"gamma": [1e-4, 1.0]}, cv=3).fit([x, y])
     >>> search.best_params_
     {'gamma': 1.0}
     >>> search.cv_results_["mean_test_score"].round(2)

@@ -166,7 +166,7 @@ def cross_val_score(
     >>> from distmv.nonparametric import KCCA
     >>> views, _ = load_digit_halves()
     >>> cross_val_score(KCCA(), views, cv=3).round(2)
-    array([0.76, 0.8 , 0.81])
+    array([0.76, 0.77, 0.81])
     """
     if isinstance(scoring, list | tuple | Mapping):
         raise ValueError("cross_val_score takes one scoring, not several.")

@@ -2,7 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +15,9 @@ from distmv._blocks.journal import Journal, journalled
 from distmv._blocks.memory import Plan, require_room_on_workers
 from distmv._cca.criteria.eigen import PairwiseCCA
 from distmv._cca.problem import Criterion, Goal, Problem, Solution
+from distmv._cca.tuning.choice import Tuning
+from distmv._cca.tuning.proxies import Proxy
+from distmv._data.serial import checked_serial
 from distmv._data.study import Study
 from distmv._data.views import View, as_view, require_columns
 from distmv._estimators.docstrings import fill_docstring
@@ -25,12 +30,21 @@ from distmv._projections.regression import Regression
 from distmv._projections.scores import paired_stats
 from distmv._utils.arrays import Array
 from distmv._utils.parameters import integer, seed_of
-from distmv.nonparametric._searching import MultiViewSupport
+from distmv.nonparametric._searching import MultiViewSupport, SharedProblems
 
 MULTI_VIEW_ATTRIBUTES = """
     correlations_ : ndarray of shape (latent_dimensions,)
         Each component's correlation on the training rows, as a mean over the pairs of views. It
-        can be high even for noise, so judge a model by its `score` on held-out rows.
+        can be high even for noise, so judge a model by `cv_correlations_`, or by its `score` on
+        held-out rows.
+    cv_correlations_ : ndarray of shape (latent_dimensions,) or None
+        Each component's correlation on rows that were held out while the model tuned itself. It is
+        a little optimistic, since the best of several settings was kept, and on long data it can
+        be low, since it comes from a sample. It is None if nothing was tuned.
+    c_ : list of length n_views
+        Each view's `c`, as it was chosen or given. None stands for the untuned penalty.
+    scale_ : list of bool, of length n_views
+        Whether each view's columns were divided by their standard deviations.
     solver_ : str
         The solver that was used, which is never "auto".
     n_columns_ : list of int, of length n_views
@@ -65,6 +79,7 @@ _IGNORED_Y = """
 class MultiViewEstimator(FrameOutput, DetachedState, BaseEstimator, ABC):  # type: ignore[misc]
     latent_dimensions: int
     projections_: list[Projection]
+    regression_: Regression | Callable[[], Regression | None] | None
     # The parameters that the problem does not depend on, but only its solution.
     _solve_parameters: ClassVar[tuple[str, ...]] = ("latent_dimensions", "c")
 
@@ -74,6 +89,8 @@ class MultiViewEstimator(FrameOutput, DetachedState, BaseEstimator, ABC):  # typ
         views: Sequence[Any],
         y: None = None,
         *,
+        groups: Any = None,
+        serial: bool | str = "auto",
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Fit the model. The work is done at once, even if the views are lazy.
@@ -82,6 +99,12 @@ class MultiViewEstimator(FrameOutput, DetachedState, BaseEstimator, ABC):  # typ
         ----------
         $views
         $y
+        groups : array-like of shape (n_rows,), default=None
+            Which rows belong together, such as those of one subject. While the model tunes itself,
+            it holds out whole groups.
+        serial : bool or "auto", default="auto"
+            Whether neighbouring rows depend on each other, as in a time series. If they do, the
+            model tunes itself on contiguous blocks. "auto" measures it.
         checkpoint : str, path or None, default=None
             A place to keep the results of the passes over the data, and of parts of long ones. If
             the fit is interrupted, the same call goes on from there. None keeps nothing.
@@ -91,7 +114,7 @@ class MultiViewEstimator(FrameOutput, DetachedState, BaseEstimator, ABC):  # typ
         self
             The fitted model.
         """
-        study, journal = Study.of_views(views), None
+        study, journal = Study.of_views(views, groups=groups), None
         if checkpoint is not None:
             from distmv._storage.checkpoints import Checkpoint  # Zarr is slow to import
 
@@ -99,21 +122,30 @@ class MultiViewEstimator(FrameOutput, DetachedState, BaseEstimator, ABC):  # typ
             kept = Checkpoint(checkpoint, "passes", study.sources, [self])
             journal = Journal(kept.load() or [], kept.save)
         with journalled(journal):
-            self._fit(study)
+            self._fit(study, serial=serial)
         self._detach()
         return self
 
-    def _fit(self, study: Study, problem: Problem | None = None) -> None:
-        """A search passes a `problem`, which models share if only `_solve_parameters` differ."""
+    def _fit(
+        self, study: Study, shared: SharedProblems | None = None, *, serial: bool | str = "auto"
+    ) -> None:
+        """In a search, models that differ only in `_solve_parameters` have `shared` problems."""
         self._require_trainable(study)
-        views = study.views
+        views, serial = study.views, checked_serial(serial)
         plan, goal = self._plan(views), self._goal(len(views))
         require_room_on_workers(plan, study.sources)
-        problem = problem or self._problem(views, plan)
-        solution = problem.solve(goal)
+        tuning = self._tune(study, goal, serial)
+        build = partial(self._problem, views, plan, tuning.scale)
+        problem = build() if shared is None else shared.get(tuning.scale, build)
+        solution = problem.solve(replace(goal, c=tuning.c))
+        tuning.warn_of_chance(solution.correlations[0], plan.ranks)
         self.projections_ = problem.projections(solution)
         self.correlations_, self.solver_ = solution.correlations, plan.solver
-        self.regression_ = Regression.of(problem.samples, problem.sample_scores(solution))
+        self.c_, self.scale_ = tuning.typed_c, tuning.scale
+        self.cv_correlations_ = tuning.correlations
+        # It takes a pass, and few of a search's scorers predict.
+        regress = partial(problem.regression, solution, [view.source for view in views])
+        self.regression_ = regress() if shared is None else regress
         self.n_columns_ = [view.width for view in views]
         self.column_names_ = [view.columns for view in views]
         self._set_fitted(views, problem, solution)
@@ -129,9 +161,10 @@ class MultiViewEstimator(FrameOutput, DetachedState, BaseEstimator, ABC):  # typ
         Returns
         -------
         Plan
-            Its `solver` is the one that the fit would use, and `passes` is how often the data would
-            be read. `worker_bytes` and `client_bytes` estimate the peak memory of a worker and of
-            the calling process.
+            Its `solver` is the one that the fit would use, and `passes` is how often the solver
+            would read the data. Tuning and the regression for `predict` read samples besides.
+            `worker_bytes` and `client_bytes` estimate the peak memory of a worker and of the
+            calling process.
         """
         self._require_trainable(study := Study.of_views(views))
         return self._plan(study.views)
@@ -140,10 +173,17 @@ class MultiViewEstimator(FrameOutput, DetachedState, BaseEstimator, ABC):  # typ
     def _plan(self, views: Sequence[View]) -> Plan: ...
 
     @abstractmethod
-    def _problem(self, views: Sequence[View], plan: Any) -> Problem: ...
+    def _tune(self, study: Study, goal: Goal, serial: bool | str) -> Tuning: ...
 
     @abstractmethod
-    def _regularisation(self, n_views: int) -> Sequence[float | None]: ...
+    def _proxies(self, views: Sequence[View]) -> list[list[Proxy]]:
+        """Of views in memory: for each, its rows' features in every scaling that may be chosen."""
+
+    @abstractmethod
+    def _problem(self, views: Sequence[View], plan: Any, scale: Sequence[bool]) -> Problem: ...
+
+    @abstractmethod
+    def _regularisation(self, n_views: int) -> Sequence[float | str | None]: ...
 
     def _criterion(self, n_views: int, seed: int) -> Criterion:
         return PairwiseCCA(seed)
@@ -230,20 +270,22 @@ class MultiViewEstimator(FrameOutput, DetachedState, BaseEstimator, ABC):  # typ
         return [None if view is None else projection.apply(view) for view, projection in pairs]
 
     @fill_docstring(views=_TRAINING_VIEWS, y=_IGNORED_Y)
-    def fit_transform(self, views: Sequence[Any], y: None = None) -> list[Any]:
+    def fit_transform(self, views: Sequence[Any], y: None = None, **options: Any) -> list[Any]:
         """Fit the model, then compute the scores of the same views.
 
         Parameters
         ----------
         $views
         $y
+        **options : dict
+            The keyword arguments of `fit`.
 
         Returns
         -------
         list of arrays of shape (n_rows, latent_dimensions)
             The scores of each view, as `transform` gives them.
         """
-        return self.fit(views).transform(views)
+        return self.fit(views, **options).transform(views)
 
     @fill_docstring(views=_NEW_VIEWS, y=_IGNORED_Y)
     def score(self, views: Sequence[Any], y: None = None) -> float:
@@ -269,9 +311,10 @@ class MultiViewEstimator(FrameOutput, DetachedState, BaseEstimator, ABC):  # typ
     def predict(self, views: Sequence[Any]) -> list[Any]:
         """Estimate the columns of every view from the views that are given.
 
-        Each view is regressed by least squares on the mean of the given views' scores. The result
-        is linear in the scores, so a good estimate needs enough components. A model with a
-        precomputed kernel has no columns, and cannot predict.
+        Each view is regressed by least squares on the mean of the given views' scores, over the
+        training rows but for gross outliers. The result is linear in the scores, so a good estimate
+        needs enough components. A model with a precomputed kernel has no columns, and cannot
+        predict.
 
         Parameters
         ----------
@@ -316,6 +359,8 @@ class MultiViewEstimator(FrameOutput, DetachedState, BaseEstimator, ABC):  # typ
 
     def _regression(self) -> Regression:
         self._require_fitted()
+        if callable(self.regression_):
+            self.regression_ = self.regression_()
         if self.regression_ is None:
             raise ValueError("A precomputed kernel has no columns to predict or reconstruct.")
         return self.regression_

@@ -57,7 +57,7 @@ class KCCA(KernelModel):
     >>> x = rng.uniform(-1, 1, (400, 1))
     >>> y = x**2 + 0.05 * rng.standard_normal((400, 1))
     >>> train, test = [x[:200], y[:200]], [x[200:], y[200:]]
-    >>> round(KCCA().fit(train).score(test), 2)
+    >>> round(KCCA(c=0).fit(train).score(test), 2)
     0.02
     >>> model = KCCA(kernel="rbf").fit(train)
     >>> round(model.score(test), 2)

@@ -1,17 +1,23 @@
 """The parameters and the fit that the kernel models share."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
 
 from distmv._cca.fit import build_problem
 from distmv._cca.plan import FitSettings, KernelPlan
-from distmv._cca.problem import Problem, Solution
+from distmv._cca.problem import Goal, Problem, Solution
 from distmv._cca.solvers.exact import ExactProblem
 from distmv._cca.solvers.subspace import block_size
+from distmv._cca.tuning.choice import Tuning
+from distmv._cca.tuning.kernels import proxies_in_order, tune_kernels
+from distmv._cca.tuning.proxies import Proxy
+from distmv._data.study import Study
 from distmv._data.views import View
 from distmv._estimators.searching import SearchSupport
+from distmv._kernels.base import Kernel
 from distmv._kernels.catalogue import CallableKernel, kernel_class
 from distmv._kernels.sampled import KernelSettings
 from distmv._utils.arrays import Array
@@ -34,11 +40,11 @@ SOLVERS = ("auto", "exact", "nystroem", "iterative", "randomized")
 _PARAMETERS = """
     latent_dimensions : int, default=1
         The number of components, and so of columns in each view's scores.
-    c : float, None or list of those, default=None
+    c : "auto", float, None or list of those, default="auto"
         The regularisation, from 0 to 1. At 0 the model maximises correlation, which overfits any
-        rich kernel, and at 1 it maximises covariance. None is 0.1 on the kernel scaled to a mean
-        diagonal of 1, so it does not depend on the data's units. Here and below, a list gives one
-        value for each view, and a single value serves them all.
+        rich kernel, and at 1 it maximises covariance. "auto" chooses it by the correlation on
+        held-out rows. None is the untuned choice: 0.1 on the kernel scaled to a mean diagonal of 1.
+        Here and below, a list gives one value for each view, and a single value serves them all.
     kernel : str, callable or list of those, default="linear"
         How the similarity of two rows is measured. The names are scikit-learn's: "linear", "rbf",
         "laplacian", "poly" (or "polynomial"), "sigmoid", "cosine", "chi2" and "additive_chi2". Try
@@ -57,11 +63,13 @@ _PARAMETERS = """
     kernel_params : dict, None or list of those, default=None
         The keyword arguments of a callable kernel.
     center : bool or list of bool, default=True
-        Whether to subtract each column's mean before the kernel is applied. The chi-squared
-        kernels never do so. The kernel matrix itself is always centred.
-    scale : bool or list of bool, default=False
-        Whether to divide each column by its standard deviation. Use it when the columns of a view
-        have different units.
+        Whether to subtract each column's mean before the kernel is applied. Callable and
+        chi-squared kernels always see the values as they are. The kernel matrix itself is always
+        centred.
+    scale : "auto", bool or list of those, default="auto"
+        Whether to divide each column by its standard deviation. "auto" chooses by the correlation
+        on held-out rows. It is False for a view that is given anything in the columns' own units: a
+        number for `c`, a `gamma`, or a callable or precomputed kernel.
     solver : {"auto", "exact", "nystroem", "iterative", "randomized"}, default="auto"
         How the problem is solved. "exact" makes no approximation, and for a nonlinear kernel its
         time grows with the cube of the rows. "nystroem" approximates the kernel from `rank` sampled
@@ -109,14 +117,14 @@ class KernelModel(MultiViewEstimator):
         self,
         latent_dimensions: int = 1,
         *,
-        c: float | Sequence[float | None] | None = None,
+        c: float | str | Sequence[float | str | None] | None = "auto",
         kernel: KernelChoice | Sequence[KernelChoice] = "linear",
         gamma: float | Sequence[float | None] | None = None,
         degree: float | Sequence[float] = 3,
         coef0: float | Sequence[float] = 1,
         kernel_params: Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None = None,
         center: bool | Sequence[bool] = True,
-        scale: bool | Sequence[bool] = False,
+        scale: bool | str | Sequence[bool | str] = "auto",
         solver: str = "auto",
         rank: int | str | Sequence[int | str] = "auto",
         landmarks: Sequence[int] | None = None,
@@ -136,8 +144,8 @@ class KernelModel(MultiViewEstimator):
         self.landmarks = landmarks
         self.random_state = random_state
 
-    def _regularisation(self, n_views: int) -> list[float | None]:
-        return per_view("c", self.c, n_views, unless(None, number, 0, 1))
+    def _regularisation(self, n_views: int) -> list[float | str | None]:
+        return per_view("c", self.c, n_views, _penalty)
 
     def _settings(self, views: Sequence[View]) -> FitSettings:
         def each(name: str, *check: Any) -> list[Any]:
@@ -157,12 +165,13 @@ class KernelModel(MultiViewEstimator):
                 "and coef0 directly."
             )
         kernels = map(
-            KernelSettings,
+            _kernel_settings,
             kinds,
             [{name: parameters[name][i] for name in parameters} for i in range(len(views))],
             each("center", flag),
-            each("scale", flag),
+            each("scale", unless("auto", flag)),
             each("rank", unless("auto", integer)),
+            self._regularisation(len(views)),
         )
         return FitSettings(
             list(kernels),
@@ -176,8 +185,14 @@ class KernelModel(MultiViewEstimator):
     def _plan(self, views: Sequence[View]) -> KernelPlan:
         return self._settings(views).plan(views)
 
-    def _problem(self, views: Sequence[View], plan: KernelPlan) -> Problem:
-        return build_problem(views, self._settings(views), plan)
+    def _tune(self, study: Study, goal: Goal, serial: bool | str) -> Tuning:
+        return tune_kernels(study, self._settings(study.views), goal, serial)
+
+    def _proxies(self, views: Sequence[View]) -> list[list[Proxy]]:
+        return proxies_in_order(views, self._settings(views), self._goal(len(views)))
+
+    def _problem(self, views: Sequence[View], plan: KernelPlan, scale: Sequence[bool]) -> Problem:
+        return build_problem(views, self._settings(views).scaled(scale), plan)
 
     def _search_support(self) -> SearchSupport:
         return KernelSupport(self)
@@ -191,6 +206,32 @@ class KernelModel(MultiViewEstimator):
         if not isinstance(problem, ExactProblem):
             self.kernel_residual_ = problem.residuals()
             self.landmarks_ = [space.numbers for space in problem.spaces]
+
+
+def _penalty(name: str, value: Any) -> float | str | None:
+    if value is None or (isinstance(value, str) and value == "auto"):
+        return value
+    return number(name, value, 0, 1)
+
+
+def _kernel_settings(
+    kind: type[Kernel],
+    parameters: dict[str, Any],
+    center: bool,
+    scale: bool | None,
+    rank: int | None,
+    c: float | str | None,
+) -> KernelSettings:
+    """Scaling the columns would change the meaning of whatever was given in their units."""
+    given = {
+        "a callable kernel": kind is CallableKernel,
+        "gamma": parameters["gamma"] is not None,
+        "c": isinstance(c, float),
+    }
+    units = next(compress(given, given.values()), None)
+    if scale is not None or kind.is_precomputed:
+        return KernelSettings(kind, parameters, center, bool(scale), rank)
+    return KernelSettings(kind, parameters, center, False if units else None, rank, units)
 
 
 def _mapping(name: str, value: Any) -> dict[str, Any]:

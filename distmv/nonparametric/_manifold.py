@@ -1,9 +1,13 @@
 """Manifold canonical correlation analysis."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from distmv._cca.problem import Solution
+from distmv._cca.problem import Goal, Solution
+from distmv._cca.tuning.choice import Tuning
+from distmv._cca.tuning.proxies import Proxy
+from distmv._data.study import Study
 from distmv._data.views import View
 from distmv._estimators.docstrings import fill_docstring
 from distmv._manifold.fit import (
@@ -14,6 +18,7 @@ from distmv._manifold.fit import (
     plan_manifold,
 )
 from distmv._manifold.spectra import METHODS, GraphRule
+from distmv._manifold.tuning import graph_proxies, tune_graphs
 from distmv._utils.limits import MOST_LOCAL_FIT_NEIGHBORS, MOST_NEIGHBORS, within_limit
 from distmv._utils.parameters import (
     choice,
@@ -65,8 +70,9 @@ class ManifoldCCA(MultiViewEstimator):
         sum of their squared distances from it. "laplacian" does not use it.
     manifold_dimension : int or list of int, default=2
         The dimension of the surface, for "hessian" and "ltsa".
-    scale : bool or list of bool, default=False
-        Whether to divide each column by its standard deviation before neighbours are found.
+    scale : "auto", bool or list of those, default="auto"
+        Whether to divide each column by its standard deviation before neighbours are found. "auto"
+        chooses by the correlation on held-out rows of a sample, and is False if `gamma` is given.
     solver : {"auto", "full", "landmark"}, default="auto"
         Which rows form the graph. "full" takes them all. "landmark" takes `n_landmarks` at random
         and extends the result to the rest, in time that is linear in the rows. "auto" is full up
@@ -122,7 +128,7 @@ class ManifoldCCA(MultiViewEstimator):
         gamma: float | Sequence[float | None] | None = None,
         lle_reg: float | Sequence[float] = 1e-3,
         manifold_dimension: int | Sequence[int] = 2,
-        scale: bool | Sequence[bool] = False,
+        scale: bool | str | Sequence[bool | str] = "auto",
         solver: str = "auto",
         n_landmarks: int | str = "auto",
         random_state: Any = 0,
@@ -161,7 +167,7 @@ class ManifoldCCA(MultiViewEstimator):
             each("n_operator_components", unless(None, integer, n_components)),
             each("affinity", choice, ("nearest_neighbors", "rbf")),
             each("gamma", unless(None, positive)),
-            each("scale", flag),
+            each("scale", unless("auto", flag)),
             strict=True,
         )
         return [
@@ -170,9 +176,10 @@ class ManifoldCCA(MultiViewEstimator):
                 n_components,
                 count or max(4 * n_components, 10),
                 (rule.method, link) == ("laplacian", "rbf"),
-                *rest,
+                gamma,
+                *((False, "gamma") if scale is None and gamma is not None else (scale, None)),
             )
-            for rule, count, link, *rest in fields
+            for rule, count, link, gamma, scale in fields
         ]
 
     def _plan(self, views: Sequence[View]) -> ManifoldPlan:
@@ -180,8 +187,20 @@ class ManifoldCCA(MultiViewEstimator):
         n_landmarks = unless("auto", integer, 3)("n_landmarks", self.n_landmarks)
         return plan_manifold(views, self._settings(views), solver, n_landmarks)
 
-    def _problem(self, views: Sequence[View], plan: ManifoldPlan) -> GraphProblem:
-        return manifold_problem(views, self._settings(views), plan, seed_of(self.random_state))
+    def _tune(self, study: Study, goal: Goal, serial: bool | str) -> Tuning:
+        settings = self._settings(study.views)
+        return tune_graphs(study, settings, goal, serial, seed_of(self.random_state))
+
+    def _proxies(self, views: Sequence[View]) -> list[list[Proxy]]:
+        goal = self._goal(len(views))
+        return graph_proxies(views, self._settings(views), goal, seed_of(self.random_state))
+
+    def _problem(
+        self, views: Sequence[View], plan: ManifoldPlan, scale: Sequence[bool]
+    ) -> GraphProblem:
+        pairs = zip(self._settings(views), scale, strict=True)
+        settings = [replace(graph, scale=chosen) for graph, chosen in pairs]
+        return manifold_problem(views, settings, plan, seed_of(self.random_state))
 
     def _set_fitted(self, views: list[View], problem: GraphProblem, solution: Solution) -> None:
         self.embedding_ = problem.embeddings(solution, views)

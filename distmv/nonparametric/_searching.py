@@ -26,6 +26,20 @@ _SCORING_TOLERANCE = 1e-5
 _LEAST_ROWS_TO_SHARE_WIDTHS = 50_000
 
 
+class SharedProblems:
+    """The problem of one fold's rows, in the scaling that a candidate last asked for."""
+
+    def __init__(self) -> None:
+        self._problems: dict[tuple[bool, ...], Problem] = {}
+
+    def get(self, scale: Sequence[bool], build: Callable[[], Problem]) -> Problem:
+        if (key := tuple(scale)) not in self._problems:
+            self._problems.clear()  # each may hold n × n matrices
+            self._problems[key] = build()
+            self._problems[key].tolerance = _SCORING_TOLERANCE
+        return self._problems[key]
+
+
 class MultiViewSupport(SearchSupport):
     """Candidates that differ only after the feature map share one problem in each fold."""
 
@@ -40,21 +54,23 @@ class MultiViewSupport(SearchSupport):
         return tokenize({name: value for name, value in params.items() if name not in free})
 
     def shared_fit(self, train: Study, **settings: Any) -> Callable[[Any], object] | None:
-        problem: Problem | None = None  # built by the first candidate that gets so far
-
-        def fit(model: Any) -> None:
-            nonlocal problem
-            if problem is None:
-                require_room_on_workers(plan := model.plan(train.views), train.sources)
-                problem = model._problem(train.views, plan)
-                problem.tolerance = _SCORING_TOLERANCE
-            model._fit(train, problem, **settings)
-
-        return fit if self.keeps("fit") else None
+        if not self.keeps("fit"):
+            return None
+        shared = SharedProblems()
+        return lambda model: model._fit(train, shared, **settings)
 
 
 class KernelSupport(MultiViewSupport):
     """Where the feature map does not depend on the fold, all folds share one pass too."""
+
+    def family(self) -> Hashable | None:
+        """The kind of `c` says whether a fit tunes itself, and whether it may choose `scale`."""
+        c, fixed_scale = self.estimator.c, isinstance(self.estimator.scale, bool)
+        kinds = {
+            "auto" if isinstance(value, str) else value is None and not fixed_scale
+            for value in (c if isinstance(c, list | tuple) else [c])
+        }
+        return super().family(), tokenize(c) if len(kinds) > 1 else frozenset(kinds)
 
     def precomputed(self, n_views: int) -> list[bool]:
         kernel = self.estimator.kernel
@@ -77,7 +93,9 @@ class KernelSupport(MultiViewSupport):
         settings = replace(self.estimator._settings(study.views), solver=plan.solver)
         # On long data, the columns' spreads and the kernels' widths are the same in every fold.
         long = plan.solver == "iterative" and study.n_rows >= _LEAST_ROWS_TO_SHARE_WIDTHS
-        if any(kernel.kind.is_precomputed for kernel in settings.kernels):
+        if any(kernel.kind.is_precomputed or kernel.scale is None for kernel in settings.kernels):
+            return None
+        if "auto" in self.estimator._regularisation(len(study.views)):  # each fold's own choice
             return None
         if not long and not all(kernel.ignores_the_rows for kernel in settings.kernels):
             return None

@@ -32,7 +32,8 @@ def test_saved_model_opens_whole(archive, name, tmp_path):
     assert largest_difference(found, expected["models"][name]) < rounding(form)
 
 
-@pytest.mark.parametrize("name", recorded("format_1")["models"])
+# A callable kernel was given centred columns then.
+@pytest.mark.parametrize("name", [n for n in recorded("format_1")["models"] if "callable" not in n])
 def test_fresh_fit_equals_the_first_releases(name, tmp_path):
     (model, form), (store, _) = cases.fits()[name], unpack("format_1", "views", tmp_path)
     found = cases.answers(cases.fit(as_first_released(model), form, store), form, store)

@@ -86,8 +86,8 @@ def test_a_file_without_a_new_field_or_parameter_takes_the_stated_default(path, 
 
 
 def test_private_names_can_change(path, monkeypatch):
-    renamed = make_dataclass("Renamed", ["a", "b", "c"])
-    fields = dict(zip(RECORDS["regression"].fields, map(Field, "abc"), strict=True))
+    renamed = make_dataclass("Renamed", ["a", "b", "c", "d"])
+    fields = dict(zip(RECORDS["regression"].fields, map(Field, "abcd"), strict=True))
     before, model = stored_model(path), distmv.load(path)
     monkeypatch.setitem(RECORDS, "regression", Record(renamed, fields))
     loaded = distmv.load(path)

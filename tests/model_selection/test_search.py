@@ -89,9 +89,11 @@ def test_folds_and_regularisers_add_no_pass():
 @pytest.mark.parametrize("wrap", [list, lazy])
 def test_precomputed_kernels_are_cut_on_both_axes(wrap, small_blocks):
     grams = [rbf_kernel(view[:60], gamma=0.3) for view in VIEWS]
-    named = cross_val_score(KCCA(kernel="rbf", gamma=0.3), [view[:60] for view in VIEWS], cv=2)
+    named = cross_val_score(
+        KCCA(c=0.1, kernel="rbf", gamma=0.3), [view[:60] for view in VIEWS], cv=2
+    )
     np.testing.assert_allclose(
-        cross_val_score(KCCA(kernel="precomputed"), wrap(grams), cv=2), named
+        cross_val_score(KCCA(c=0.1, kernel="precomputed"), wrap(grams), cv=2), named
     )
 
 
@@ -111,9 +113,11 @@ def test_an_integer_cv_shuffles_and_keeps_groups_whole():
     assert cross_val_score(KCCA(kernel="rbf"), ordered, serial=False).mean() > 0.95
     subjects = np.repeat(np.arange(240), 5)
     views = list(np.random.default_rng(0).normal(size=(2, 240, 80))[:, subjects])
-    assert cross_val_score(KCCA(), views, serial=False).mean() > 0.8
+    assert cross_val_score(KCCA(c=0.1), views, serial=False).mean() > 0.8
     for cv in (5, GroupKFold(4)):
-        assert cross_val_score(KCCA(), views, groups=da.from_array(subjects), cv=cv).mean() < 0.15
+        assert (
+            cross_val_score(KCCA(c=0.1), views, groups=da.from_array(subjects), cv=cv).mean() < 0.15
+        )
 
 
 def test_a_failing_candidate_is_reported_with_its_cause():

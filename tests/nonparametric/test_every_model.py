@@ -96,7 +96,7 @@ def test_rows_that_do_not_pair_are_refused(make, fitted):
     frames = [pd.DataFrame(view) for view in TRAIN]
     frames[1] = frames[1].sample(frac=1, random_state=0)
     for views in (frames, [dd.from_pandas(frame, 3, sort=False) for frame in frames]):
-        with pytest.raises(ValueError, match="indexes of view 0 and view 1 differ"):
+        with pytest.raises(ValueError, match=r"indexes of view . and view . differ"):
             make().fit(views)
     with pytest.raises(ValueError, match="view 2 has 3 columns, but the fit has 4"):
         fitted.transform([*TEST[:2], TEST[0]])

@@ -78,7 +78,7 @@ def test_default_c_is_a_tenth_on_a_kernel_of_unit_diagonal():
     for own, pair in zip(TRAIN, dense.centred_kernels(TRAIN, TEST, "poly", gamma=2), strict=True):
         size = pairwise_kernels(own - own.mean(axis=0), metric="poly", gamma=2).diagonal().mean()
         kernels.append([kernel / size for kernel in pair])
-    model = KCCA(2, kernel="poly", gamma=2).fit(TRAIN)
+    model = KCCA(2, c=None, kernel="poly", gamma=2).fit(TRAIN)
     assert_same_scores(model.transform(TEST), dense.kcca(kernels, 0.1, 2), up_to_sign=True)
 
 
@@ -86,7 +86,7 @@ def test_given_landmarks_equal_linear_cca_of_nystroem_features():
     rows = np.arange(3, 150, 7)
     maps = [Nystroem(gamma=0.5, n_components=len(rows)).fit(view[rows]) for view in TRAIN]
     train, test = ([m.transform(v) for m, v in zip(maps, x, strict=True)] for x in (TRAIN, TEST))
-    model = KCCA(2, kernel="rbf", gamma=0.5, landmarks=rows).fit(TRAIN)
+    model = KCCA(2, c=None, kernel="rbf", gamma=0.5, landmarks=rows).fit(TRAIN)
     expected = dense.kcca(dense.centred_kernels(train, test, "linear"), 0.1, 2)
     assert_same_scores(model.transform(TEST), expected, up_to_sign=True)
     assert sorted(model.landmarks_[0]) == list(rows)
@@ -100,9 +100,9 @@ def test_float32_tiles_match_float64_features():
     views = [
         np.sin(hidden @ rng.normal(size=(6, 20))) + rng.normal(size=(24_000, 20)) for _ in "ab"
     ]
-    model = KCCA(3, kernel="rbf", gamma=0.02, landmarks=np.arange(300)).fit(views)
+    model = KCCA(3, c=None, kernel="rbf", gamma=0.02, landmarks=np.arange(300)).fit(views)
     features = [Nystroem(gamma=0.02, n_components=300).fit(v[:300]).transform(v) for v in views]
-    expected = KCCA(3, c=0.1).fit_transform(features)
+    expected = KCCA(3, c=0.1, scale=False).fit_transform(features)
     assert_same_scores(model.transform(views), expected, atol=2e-3, up_to_sign=True)
 
 
@@ -116,8 +116,8 @@ def test_median_rule():
 
 def test_scale_divides_by_column_deviations():
     scaled = [view / view.std(axis=0) for view in TRAIN]
-    expected = KCCA(2, kernel="rbf").fit_transform(scaled)
-    assert_same_scores(KCCA(2, kernel="rbf", scale=True).fit_transform(TRAIN), expected)
+    expected = KCCA(2, c=0.1, kernel="rbf").fit_transform(scaled)
+    assert_same_scores(KCCA(2, c=0.1, kernel="rbf", scale=True).fit_transform(TRAIN), expected)
 
 
 def test_auto_solver_goes_by_shape():
@@ -132,7 +132,7 @@ def test_auto_solver_goes_by_shape():
 def test_linear_cca_ignores_the_units_of_columns_without_regularisation():
     units = np.array([1e-8, 1, 1e8])
     expected = KCCA(2, c=0).fit_transform(TRAIN[:2])
-    actual = KCCA(2, c=0).fit_transform([view * units for view in TRAIN[:2]])
+    actual = KCCA(2, c=0, scale=False).fit_transform([view * units for view in TRAIN[:2]])
     assert_same_scores(actual, expected, up_to_sign=True)
 
 

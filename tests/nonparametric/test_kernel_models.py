@@ -63,8 +63,8 @@ def test_more_components_than_the_rank(model_class, kernel):
 def test_precomputed_equals_the_named_kernel(model_class, solver):
     train = [pairwise_kernels(view, metric="rbf", gamma=0.3) for view in TRAIN]
     test = [pairwise_kernels(x, own, "rbf", gamma=0.3) for x, own in zip(TEST, TRAIN, strict=True)]
-    named = model_class(2, kernel="rbf", gamma=0.3, solver=solver, rank=50).fit(TRAIN)
-    model = model_class(2, kernel="precomputed", solver=solver, rank=50).fit(train)
+    named = model_class(2, c=None, kernel="rbf", gamma=0.3, solver=solver, rank=50).fit(TRAIN)
+    model = model_class(2, c=None, kernel="precomputed", solver=solver, rank=50).fit(train)
     assert_same_scores(model.transform(test), named.transform(TEST), atol=1e-4)
 
 
@@ -134,8 +134,10 @@ def test_fit_reads_each_chunk_twice_and_transform_reads_none(small_blocks):
 
     joined = da.from_array(np.hstack(TRAIN), (20, -1)).map_blocks(counted, meta=np.empty((0, 0)))
     views = [joined[:, :3], joined[:, 3:]]
-    KCCA(kernel="rbf", solver="nystroem", rank=20).fit(views).transform(views)
+    KCCA(c=0.1, kernel="rbf", solver="nystroem", rank=20).fit(views).transform(views)
     assert sum(reads) == 2 * 200
+    KCCA(kernel="rbf", solver="nystroem", rank=20).fit(views)  # and once more to tune
+    assert sum(reads) == 5 * 200
 
 
 def test_fit_works_inside_a_task(cluster):
@@ -159,8 +161,8 @@ def test_sparse_views_with_an_offset_and_a_constant_column(model_class, kernel):
     def changed(views):
         return [sp.csr_array(np.c_[view + 1e8, np.full(len(view), 0.1)]) for view in views]
 
-    expected = model_class(kernel=kernel, scale=True).fit(TRAIN).transform(TEST)
-    model = model_class(kernel=kernel, scale=True).fit(changed(TRAIN))
+    expected = model_class(c=None, kernel=kernel, scale=True).fit(TRAIN).transform(TEST)
+    model = model_class(c=None, kernel=kernel, scale=True).fit(changed(TRAIN))
     assert_same_scores(model.transform(changed(TEST)), expected, atol=1e-4)
 
 
@@ -198,7 +200,7 @@ def test_a_callable_gets_tiles_whose_cube_fits_in_memory():
         return x @ y.T
 
     views = list(np.random.default_rng(0).normal(size=(2, 600, 300)))
-    KCCA(kernel=product).fit_transform(views)
+    KCCA(c=None, kernel=product).fit_transform(views)
     assert max(sizes) <= 2**24
 
 
@@ -207,9 +209,11 @@ def test_gram_matrices_in_zarr(solver, small_blocks, tmp_path):
     grams = [distmv.kernels.pairwise_kernels(view[:60], metric="rbf") for view in TRAIN[:2]]
     distmv.write_views(tmp_path / "grams", grams)
     stored = distmv.open_views(tmp_path / "grams")
-    distmv.save(KCCA(kernel="precomputed", solver=solver, rank=15).fit(stored), tmp_path / "model")
+    distmv.save(
+        KCCA(c=None, kernel="precomputed", solver=solver, rank=15).fit(stored), tmp_path / "model"
+    )
     model = distmv.load(tmp_path / "model")
-    named = KCCA(kernel="rbf", gamma=1 / 3, solver=solver, rank=15)
+    named = KCCA(c=None, kernel="rbf", gamma=1 / 3, solver=solver, rank=15)
     assert_same_scores(model.transform(stored), named.fit_transform([v[:60] for v in TRAIN[:2]]))
     with pytest.raises(ValueError, match="precomputed kernel has no columns"):
         model.predict(stored)

@@ -61,7 +61,8 @@ def test_lazy_views_give_a_lazy_embedding():
 @pytest.mark.parametrize("method", METHODS)
 def test_independent_views_score_near_zero(method):
     views = np.random.default_rng(0).normal(size=(2, 2000, 4))
-    model = ManifoldCCA(2, method=method).fit(list(views[:, :600]))
+    with pytest.warns(UserWarning, match="no better than chance"):
+        model = ManifoldCCA(2, method=method).fit(list(views[:, :600]))
     assert abs(model.score(list(views[:, 600:]))) < 0.07
 
 

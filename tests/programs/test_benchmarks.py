@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import dask
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 from benchmarks import baseline, harness, suites
 from benchmarks.data import Inputs
@@ -36,7 +37,12 @@ def data(tmp_path_factory):
     np.savez(folder / "mnist.npz", X_train=images, X_test=images, y_train=y, y_test=y)
     views = {name: table() for name in ("fou", "fac", "kar", "pix", "zer", "mor")}
     np.savez(folder / "mfeat.npz", y=y, **views)
-    np.savez(folder / "breast_tcga.npz", mrna_train=table(), y_train=y)
+    omics = {f"{name}_train": table() for name in ("mrna", "mirna", "protein")}
+    np.savez(folder / "breast_tcga.npz", y_train=y, **omics)
+    np.savez(folder / "nutrimouse.npz", gene=table(), lipid=table())
+    rna = sp.csr_array(table().clip(0))
+    parts = {f"rna_{name}": getattr(rna, name) for name in ("data", "indices", "indptr", "shape")}
+    np.savez(folder / "citeseq.npz", adt=table().clip(0), **parts)
     for name in ("letter", "satellite", "vehicle", "ionosphere", "skin"):
         np.savez(folder / f"{name}.npz", X=table(), y=y)
     return folder

@@ -15,15 +15,16 @@ import numpy as np
 import scipy.linalg
 
 from distmv._blocks.progress import stage
-from distmv._blocks.runner import gather_rows, resumable_reduce_rows, rows_within
+from distmv._blocks.runner import gather_rows, map_in_process, resumable_reduce_rows, rows_within
 from distmv._blocks.sources import row_bytes
 from distmv._cca.criteria.eigen import GeneralisedCCA, PairwiseCCA
 from distmv._cca.features.base import Features
-from distmv._cca.problem import Criterion, WhitenedViews
+from distmv._cca.problem import Criterion, WhitenedViews, agreeing_signs
 from distmv._cca.solvers.exact import SmoothedViews
 from distmv._cca.solvers.streamed import WhitenedMoments
 from distmv._data.summary import sample_row_numbers
 from distmv._linalg.blas import matmul
+from distmv._linalg.covariance import PairedStats
 from distmv._linalg.cp import (
     Decomposition,
     DenseTensor,
@@ -40,7 +41,7 @@ from distmv._utils.arrays import Array, Rows, slices_of, spans
 
 _SAMPLE_BYTES = 128 * 2**20
 _LARGEST_CORE, _CORE_SIDE = 2**18, 32
-_ROW_CANDIDATES = 24
+_ROW_CANDIDATES, _ROUGH_SWEEPS = 24, 15
 # Rounds of two passes go on while the next promises this share of the fit.
 _MOST_ROUNDS, _LEAST_ROUND_GAIN = 10, 0.02
 _TILE_ROWS = 2048
@@ -76,6 +77,16 @@ class TensorCCA(Criterion):
     def subspace_size(self, count: int) -> int:
         return max(_CORE_SIDE, 2 * count)
 
+    def needs_rows(self, n_views: int) -> bool:
+        return n_views > 2
+
+    def on_rows(self, rows: list[Array], start: list[Array]) -> list[Array]:
+        picks = _candidate_rows([np.einsum("ij,ij->j", view, view) for view in rows])[::4]
+        rough = replace(self, max_iter=_ROUGH_SWEEPS, tol=1e-3)
+        factors = rough._best(RowTensor(rows), start, [view[:, picks] for view in rows]).factors
+        scores = [matmul(view.T, factor) for view, factor in zip(rows, factors, strict=True)]
+        return list(map(np.multiply, factors, agreeing_signs(PairedStats.of(scores).products)))
+
     def __call__(self, views: WhitenedViews, count: int) -> list[Array]:
         if len(views.sizes) == 2:
             self.found = _of_matrix(views, PairwiseCCA(self.seed)(views, count))
@@ -101,12 +112,17 @@ class TensorCCA(Criterion):
         sources, n_rows = [space.source for space in views.spaces], views.moments.count
         size = max(8 * sum(views.sizes), sum(map(row_bytes, sources)))
         numbers = sample_row_numbers(n_rows, max(int(_SAMPLE_BYTES / size), 1000), self.seed)
-        vectors, spreads = [], []
-        for view, rows in enumerate(gather_rows(sources, np.sort(numbers))):
-            centred = feature_tile(views.spaces[view].features, rows)
+        sample = gather_rows(sources, np.sort(numbers))
+
+        def whitened(view: int) -> tuple[Array, Array]:
+            centred = feature_tile(views.spaces[view].features, sample[view])
             centred -= views.moments.means[view][:, None]
-            spreads.append(np.einsum("ij,ij->j", centred, centred))
-            vectors.append(views.whitened(view, centred))
+            return views.whitened(view, centred), np.einsum("ij,ij->j", centred, centred)
+
+        work = len(numbers) * (views.spaces[0].features.row_work + views.sizes[0] ** 2)
+        parts = map_in_process(whitened, range(len(sources)), work=work)
+        vectors, spreads = map(list, zip(*parts, strict=True))
+        del parts
         picks = _candidate_rows(spreads)
         # A sample gives only a start, which needs no polish.
         fitter = self if len(numbers) == n_rows else replace(self, tol=max(self.tol, 1e-3))
@@ -117,7 +133,7 @@ class TensorCCA(Criterion):
         # What the pairs of views share gives room in which the sample's optimum can move.
         count = shared[0].shape[1]
         room = min(int(_LARGEST_CORE ** (1 / len(shared))), _CORE_SIDE) - 3 * count
-        smooth = self._shared(views, min(max(room, count), *views.sizes))
+        smooth = self._shared(views, min(max(room, count), sorted(views.sizes)[-2]))
         found = self._within(views, count, found.factors, smooth)
         earlier, last_gain = shared, 0.0
         for _ in range(_MOST_ROUNDS):

@@ -189,6 +189,10 @@ class LandmarkSpace(FeatureSpace):
         coefficients = self.features.transform(weights, transpose=True)
         return times(self._values.T, coefficients).astype(np.float64, copy=False)
 
+    def sample_features(self) -> Array:
+        """Those of the first pass's sample, one row to a column."""
+        return self.features.whiten(self._values.copy())
+
     def landmark_gram(self) -> Array:
         """k(L, L), as a new array."""
         return self._values.take(self._kept, axis=1)

@@ -5,11 +5,13 @@ Sᵢ = K (penalty + variance·K)⁻¹ is the view's smoother, so one Cholesky fa
 stands in for an eigendecomposition.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from distmv._blocks.runner import map_in_process
+from distmv._blocks.sources import Source
 from distmv._cca.problem import Goal, Problem, Ridge, Solution, WhitenedViews
 from distmv._kernels.sampled import SampledKernel
 from distmv._linalg.blas import cholesky, matmul, mirror, triangular_solve
@@ -17,6 +19,7 @@ from distmv._linalg.covariance import PairedStats
 from distmv._linalg.factorisations import centre_gram
 from distmv._projections.base import Projection
 from distmv._projections.kernel import kernel_projection
+from distmv._projections.regression import Regression, Scored
 from distmv._utils.arrays import Array
 from distmv._utils.caching import cached_property
 
@@ -39,7 +42,7 @@ class CentredGram:
     def spectrum(self) -> tuple[Array, Array]:
         return self.sampled.positive_part(self.matrix, self.mean_diagonal)
 
-    def smoother(self, c: float | None) -> "Smoother":
+    def smoother(self, c: Ridge | float | None) -> "Smoother":
         """The smoother for `c`. It borrows the matrix, so the next call ends its life."""
         self._restore()
         ridge = Ridge.of(c, self.mean_diagonal)
@@ -188,6 +191,10 @@ class ExactProblem(Problem):
             for gram, weights in zip(self.grams, solution.split(0), strict=True)
         ]
 
-    def sample_scores(self, solution: Solution) -> list[Array]:
+    def training_scores(self, solution: Solution) -> list[Scored]:
         assert isinstance(solution, ExactSolution)
-        return solution.split(1)
+        return list(map(Scored, solution.split(1)))
+
+    def regression(self, solution: Solution, sources: Sequence[Source]) -> Regression | None:
+        """All the rows are in memory already."""
+        return super().regression(solution, [gram.sampled.sample for gram in self.grams])

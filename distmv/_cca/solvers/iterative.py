@@ -12,10 +12,11 @@ from distmv._cca.features.base import kernel_residuals
 from distmv._cca.features.remote_rows import RemoteRows
 from distmv._cca.features.spaces import SampledViews
 from distmv._cca.plan import STRIPES
-from distmv._cca.problem import Goal, Problem, Ridge, Solution, WhitenedViews
+from distmv._cca.problem import Goal, Problem, Ridge, Solution, WhitenedViews, solve_whitened
 from distmv._cca.solvers.preconditioners import Inverse
 from distmv._cca.solvers.start import SampleStart
 from distmv._cca.solvers.stopping import Progress, StoppingRule
+from distmv._cca.solvers.streamed import scored_features
 from distmv._cca.solvers.subspace import (
     Approximation,
     Subspace,
@@ -25,13 +26,16 @@ from distmv._cca.solvers.subspace import (
 )
 from distmv._cca.solvers.thin_pass import thin_pass
 from distmv._data.folds import RowFolds
+from distmv._data.summary import stripes
 from distmv._linalg.blas import matmul
 from distmv._linalg.moments import Moments
 from distmv._projections.base import Projection
+from distmv._projections.regression import Scored
 from distmv._utils.arrays import Array
 
 # The subspace restarts at this many blocks, or sooner if the views are very wide.
 _MOST_BLOCKS, _SUBSPACE_BYTES = 10, 256 * 2**20
+_ROUGH_TOLERANCE = 1e-3
 
 
 class Iteration:
@@ -41,13 +45,15 @@ class Iteration:
         self.sampled, self.folds = sampled, folds
         self._start = SampleStart(sampled, folds)
 
-    def run(self, goals: Sequence[Goal]) -> list[list[WhitenedSubspace]]:
+    def run(self, goals: Sequence[Goal], *, is_rough: bool = False) -> list[list[WhitenedSubspace]]:
         """For each fold and each goal, whitened views within which the solution lies."""
-        while (found := self._attempt(goals)) is None:
+        while (found := self._attempt(goals, is_rough)) is None:
             self._start = SampleStart(self.sampled, self.folds)
         return found
 
-    def _attempt(self, goals: Sequence[Goal]) -> list[list[WhitenedSubspace]] | None:
+    def _attempt(
+        self, goals: Sequence[Goal], is_rough: bool
+    ) -> list[list[WhitenedSubspace]] | None:
         """None if the first whole pass has changed the landmarks."""
         sampled, n_rows = self.sampled, self.sampled.views[0].n_rows
         # Among equals the middle goal, since a grid's ends are far from each other.
@@ -60,7 +66,7 @@ class Iteration:
         solver = _Solver(sampled, self._start, goals, n_rows * (1 - (len(sets) > 1) / len(sets)))
         vectors = list(map(solver.joined, starts, pinned))
         for size in sampled.plan.warm_up_rows if solver.can_step else []:
-            subspaces = self._extended(None, vectors, stripes=_stripes(n_rows, size))[0]
+            subspaces = self._extended(None, vectors, stripes=stripes(n_rows, size, STRIPES))[0]
             found = solver.approximate(subspaces)
             stepped = [list(map(s.stepped, row)) for s, row in zip(subspaces, found, strict=True)]
             vectors = [
@@ -73,7 +79,7 @@ class Iteration:
         if sampled.adapt(remote):
             return None
         previous: list[list[Approximation]] = [[] for _ in sets]
-        while not solver.is_done(found := solver.approximate(subspaces)):
+        while not solver.is_done(found := solver.approximate(subspaces), is_rough):
             vectors = list(map(solver.next_vectors, subspaces, found))
             previous = list(map(solver.make_room, subspaces, found, previous, pinned))
             self._extended(subspaces, vectors)
@@ -92,11 +98,6 @@ class Iteration:
         for subspace, block, found in zip(subspaces, vectors, products, strict=True):
             subspace.extend(block, found)
         return subspaces, remote
-
-
-def _stripes(n_rows: int, size: int) -> list[slice]:
-    starts = (n_rows * stripe // STRIPES for stripe in range(STRIPES))
-    return [slice(start, start + size // STRIPES) for start in starts]
 
 
 class _Solver:
@@ -197,10 +198,11 @@ class _Solver:
             for a in found
         ]
 
-    def is_done(self, found: list[list[Approximation]]) -> bool:
+    def is_done(self, found: list[list[Approximation]], is_rough: bool) -> bool:
         pairs = (pair for row in found for pair in zip(self.goals, row, strict=True))
         return self._stopping.is_met(
-            [Progress.of(a, goal.count, self._steps_at_the_end(goal)) for goal, a in pairs]
+            [Progress.of(a, goal.count, self._steps_at_the_end(goal)) for goal, a in pairs],
+            is_rough,
         )
 
     def _steps_at_the_end(self, goal: Goal) -> bool:
@@ -229,14 +231,18 @@ class IterativeProblem(Problem):
         self._sampled, self._iteration, self.names = sampled, Iteration(sampled), sampled.names
 
     def whiten(self, goal: Goal) -> WhitenedViews:
-        ((whitened,),) = self._iteration.run([goal])
-        self.spaces, self.samples, self._means = (
-            self._sampled.spaces,
-            self._sampled.samples,
-            whitened.feature_means,
-        )
-        self.n_passes = self._sampled.n_passes
+        return self._whiten_each([goal])[0]
+
+    def _whiten_each(self, goals: Sequence[Goal]) -> list[WhitenedSubspace]:
+        sampled = self._sampled
+        (whitened,) = self._iteration.run(goals, is_rough=self.tolerance >= _ROUGH_TOLERANCE)
+        self.spaces, self.samples, self.n_passes = sampled.spaces, sampled.samples, sampled.n_passes
+        self._means = whitened[0].feature_means
         return whitened
+
+    def solve_each(self, goals: Sequence[Goal]) -> list[Solution]:
+        pairs = zip(self._whiten_each(goals), goals, strict=True)
+        return [solve_whitened(whitened, goal, self.names) for whitened, goal in pairs]
 
     def residuals(self) -> Array:
         return kernel_residuals(self.spaces, [space.variance for space in self.spaces])
@@ -245,6 +251,5 @@ class IterativeProblem(Problem):
         parts = zip(self.spaces, solution.weights, self._means, strict=True)
         return [space.projection(weights, mean) for space, weights, mean in parts]
 
-    def sample_scores(self, solution: Solution) -> list[Array]:
-        pairs = zip(self.spaces, solution.weights, strict=True)
-        return [space.sample_scores(weights) for space, weights in pairs]
+    def training_scores(self, solution: Solution) -> list[Scored]:
+        return scored_features(self.spaces, solution, self._means)

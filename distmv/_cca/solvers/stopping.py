@@ -18,6 +18,7 @@ _LEAST_GAIN, _LEAST_SHARE_OF_UNEXPLAINED = 0.002, 0.015
 _LEFT_AFTER_A_STEP = 0.25
 # Passes of about a third of a second go on to the limit of the arithmetic.
 _CHEAP_PASS_WORK, _MOST_CHEAP_PASSES = 3e10, 60
+_ROUGH_SHORTFALL = 8
 _EXHAUSTED = {"float32": 1e-7, "float64": 1e-11}
 
 
@@ -46,10 +47,12 @@ class StoppingRule:
         self._is_cheap = pass_work <= _CHEAP_PASS_WORK
         self._worst_errors: list[float] = []
 
-    def is_met(self, goals: Sequence[Progress]) -> bool:
-        """Called once after each pass."""
+    def is_met(self, goals: Sequence[Progress], is_rough: bool) -> bool:
+        """Called once after each pass. A rough solution need only rank its goals."""
         shortfall, errors = max(map(self._shortfall, goals)), self._worst_errors
         errors.append(max(float(goal.errors.max(initial=0)) for goal in goals))
+        if is_rough and shortfall <= _ROUGH_SHORTFALL:
+            return True
         if errors[-1] < self._exhausted or (shortfall <= 1 and not self._is_worth_polishing()):
             return True
         if len(errors) >= MOST_PASSES:

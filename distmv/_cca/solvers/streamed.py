@@ -12,6 +12,7 @@ from distmv._linalg.blas import matmul, triangular_solve
 from distmv._linalg.factorisations import rank_up_to, scale_free_cholesky
 from distmv._linalg.moments import Moments
 from distmv._projections.base import Projection
+from distmv._projections.regression import Scored
 from distmv._utils.arrays import Array
 
 
@@ -107,6 +108,12 @@ class StreamedProblem(Problem):
         parts = zip(self.spaces, solution.weights, self.moments.means, strict=True)
         return [space.projection(weights, mean) for space, weights, mean in parts]
 
-    def sample_scores(self, solution: Solution) -> list[Array]:
-        pairs = zip(self.spaces, solution.weights, strict=True)
-        return [space.sample_scores(weights) for space, weights in pairs]
+    def training_scores(self, solution: Solution) -> list[Scored]:
+        return scored_features(self.spaces, solution, self.moments.means)
+
+
+def scored_features(
+    spaces: Sequence[FeatureSpace], solution: Solution, means: Sequence[Array]
+) -> list[Scored]:
+    parts = zip(spaces, solution.weights, means, strict=True)
+    return [Scored(space.source, space.features.projection(w, mean)) for space, w, mean in parts]

@@ -18,7 +18,7 @@ from distmv._cca.features.base import FactoredFeatures, RawFeatures
 from distmv._cca.features.remote_rows import RemoteRows, merge_remote_rows, remote_rows
 from distmv._data.folds import RowFolds
 from distmv._linalg.blas import matmul, times
-from distmv._utils.arrays import Array, Rows, bytes_per_row, slices_of, spans
+from distmv._utils.arrays import Array, Rows, bytes_per_row, slices_of, spans, within
 from distmv._utils.scratch import scratch
 
 _COLUMN_TILE_BYTES, _LEAST_TILE_ROWS = 8 * 2**20, 128
@@ -94,11 +94,7 @@ def thin_pass(
     tables = [*sources, folds.source] if folds else sources
     plan = plan_blocks(tables, work)
     if stripes is not None:
-        plan = [
-            slice(stripe.start + part.start, stripe.start + part.stop)
-            for stripe in stripes
-            for part in spans(stripe.stop - stripe.start, plan[0].stop)
-        ]
+        plan = within(stripes, plan[0].stop)
     small = 8 * sum(widths) * sum(features.size for features in maps) <= _LARGEST_SMALL_RESULT
     sums, totals, remote = resumable_reduce_rows(
         _thin_block, _merge, tables, state, row_work=work, plan=plan, small_results=small

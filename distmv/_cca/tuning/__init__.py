@@ -1,0 +1,1 @@
+"""What a fit chooses for itself: each view's scaling and penalty, by held-out correlation."""

@@ -1,0 +1,164 @@
+"""The rows on which a fit tunes itself, and their folds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from distmv._blocks.progress import stage
+from distmv._blocks.runner import gather_rows, in_memory, reduce_rows
+from distmv._blocks.sources import row_bytes
+from distmv._data.outliers import Bulk
+from distmv._data.serial import measure_dependence
+from distmv._data.study import Study
+from distmv._data.summary import ViewSummary, stripes, summarise_views
+from distmv._data.views import View
+from distmv._linalg.columns import ColumnStats
+from distmv._utils.arrays import Array, Rows
+from distmv._utils.fingerprints import fingerprints
+
+N_FOLDS, LEAST_ROWS = 5, 15
+# Folds are scored until this many rows have been held out. More would sharpen no choice.
+_ENOUGH_HELD_OUT = 600
+_SAMPLE_BYTES, _LEAST_SAMPLE = 128 * 2**20, 300
+# Longer data is sampled from stripes, which spares it a pass.
+_MOST_HASHED_ROWS, _STRIPES = 200_000, 32
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class TuningSample:
+    """In an order that their values decide, so that the order of the study changes nothing."""
+
+    views: list[View]  # in memory. A Gram matrix has only these rows' columns.
+    numbers: Array  # in the study
+    folds: list[tuple[Array, Array]]  # training and held-out positions
+    units: Array  # rows of one unit depend on each other
+    share: float  # of the study's rows
+    independent_rows: float  # in the study, if it is larger and that can be told; else 0
+
+    @property
+    def held_out(self) -> Array:
+        return np.concatenate([test for _, test in self.folds])
+
+
+def tuning_sample(
+    study: Study, grams: Sequence[bool], size: int, serial: bool | str, seed: int
+) -> TuningSample | None:
+    """None if there is nothing to learn from, or a bad value that the fit itself will name."""
+    views, n_rows, groups = study.views, study.n_rows, study.annotations.get("groups")
+    if n_rows < LEAST_ROWS:
+        return None
+    plain = [view for view, is_gram in zip(views, grams, strict=True) if not is_gram]
+    affordable = _SAMPLE_BYTES / (sum(row_bytes(view.source) for view in plain) or 1)
+    size = min(size, max(int(affordable), _LEAST_SAMPLE))
+    if n_rows <= size and not any(grams):  # one read serves all that follows
+        whole = gather_rows([view.source for view in views], np.arange(n_rows))
+        views = [View(view.name, rows) for view, rows in zip(views, whole, strict=True)]
+    lag = measure_dependence(views, serial if groups is None or serial is True else False, seed)
+    if n_rows <= size:
+        numbers = np.arange(n_rows)
+    elif lag or n_rows > _MOST_HASHED_ROWS:
+        numbers = np.r_[tuple(stripes(n_rows, size, _STRIPES))]
+    else:
+        sources = [view.source for view in plain] or [np.arange(n_rows)[:, None]]
+        numbers = np.sort(reduce_rows(_lowest_hashes, _merge_hashes, sources, (size, seed))[1])
+    tables = gather_study_rows(views, grams, numbers)
+    if not all(np.isfinite(t.data if sp.issparse(t) else t).all() for t in tables):
+        return None
+    hashed = [table for table, is_gram in zip(tables, grams, strict=True) if not is_gram]
+    hashes = _hashes(hashed or [numbers[:, None]], seed)
+    order = np.argsort(hashes, kind="stable")
+    units = np.unique(hashes[order], return_inverse=True)[1]
+    if units[-1] < LEAST_ROWS:  # so few kinds of row are categories, and not copies
+        units = np.arange(len(order))
+    if groups is not None:
+        names = np.unique(gather_rows([groups.source], numbers[order])[0], return_inverse=True)[1]
+        units = np.random.default_rng(seed).permutation(names.max() + 1)[names]
+    if len(units) < LEAST_ROWS or not units.any():
+        return None
+    folds = _contiguous_folds(order, lag) if lag else _dealt_folds(units)
+    # The fit will have a gross outlier, but no correlation can be measured beside one.
+    usual = np.ones(len(order), bool)
+    for table in hashed:
+        usual &= Bulk.of(ViewSummary(ColumnStats.of(table), table[order])).holds(table)[order]
+    if not usual.all():
+        odd = np.flatnonzero(~usual)
+        folds = [(np.union1d(train, odd), test[usual[test]]) for train, test in folds]
+    held = np.cumsum([len(test) for _, test in folds])
+    return TuningSample(
+        [
+            reordered(view.name, table, order, is_gram)
+            for view, table, is_gram in zip(views, tables, grams, strict=True)
+        ],
+        numbers[order],
+        folds[: 1 + int(np.searchsorted(held, _ENOUGH_HELD_OUT))],
+        order // (2 * lag) if lag else units,
+        min(size / n_rows, 1),
+        n_rows / max(lag, 1) * (size < n_rows and groups is None),
+    )
+
+
+def reordered(name: str, table: Rows, order: Array, is_gram: bool) -> View:
+    return View(name, table[order][:, order] if is_gram else table[order])
+
+
+def gather_study_rows(views: Sequence[View], grams: Sequence[bool], numbers: Array) -> list[Rows]:
+    """These rows of each view, and of a Gram matrix only their columns."""
+    if not any(grams):
+        return gather_rows([view.source for view in views], numbers)
+    columns = [numbers if is_gram else None for is_gram in grams]
+    return [summary.sample for summary in summarise_views(views, numbers, columns)]
+
+
+def training_rows(study: Study, sample: TuningSample) -> Array:
+    """All the study's rows that say nothing of those that the sample's first fold holds out."""
+    train, test = sample.folds[0]
+    kept = np.ones(study.n_rows, bool)
+    kept[sample.numbers] = False
+    kept[sample.numbers[train]] = True
+    if (groups := study.annotations.get("groups")) is not None:
+        names = in_memory(groups.source)
+        kept &= ~np.isin(names, names[sample.numbers[test]])
+    return np.flatnonzero(kept)
+
+
+def _dealt_folds(units: Array) -> list[tuple[Array, Array]]:
+    n_folds = min(N_FOLDS, int(units.max()) + 1)
+    masks = (units % n_folds == fold for fold in range(n_folds))
+    return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
+
+
+def _contiguous_folds(places: Array, lag: int) -> list[tuple[Array, Array]]:
+    """Blocks of the series, with a gap on both sides. The middle ones come first."""
+    length = len(places) / N_FOLDS
+    gap, folds = min(lag, math.ceil(length / 2)), []
+    for fold in np.argsort(np.abs(np.arange(N_FOLDS) - N_FOLDS // 2), kind="stable"):
+        outside = np.abs(places + 0.5 - (fold + 0.5) * length) - length / 2
+        folds.append((np.flatnonzero(outside > gap), np.flatnonzero(outside <= 0)))
+    return folds
+
+
+def _hashes(tables: Sequence[Rows], seed: int) -> Array:
+    hashes = np.full(tables[0].shape[0], seed, np.uint64)
+    for table in tables:
+        hashes = (hashes + fingerprints(table)) * _GOLDEN
+        hashes ^= hashes >> np.uint64(32)
+    return hashes
+
+
+@stage("sampling")
+def _lowest_hashes(state: tuple[int, int], blocks: list[Rows], rows: slice) -> list[Any]:
+    """The distinct rows of lowest hash are a sample that no order of the rows can change."""
+    size, seed = state
+    hashes, firsts = np.unique(_hashes(blocks, seed), return_index=True)
+    return [hashes[:size], rows.start + firsts[:size], size]
+
+
+def _merge_hashes(first: list[Any], second: list[Any]) -> list[Any]:
+    hashes, firsts = np.unique(np.r_[first[0], second[0]], return_index=True)
+    size = first[2]
+    return [hashes[:size], np.r_[first[1], second[1]][firsts[:size]], size]
