@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from distmv._blocks.runner import gather_rows, map_rows
 from distmv._blocks.sources import Source, is_lazy, is_sparse
+from distmv._blocks.threads import single_threaded_blas
 from distmv._data.views import View
 from distmv._utils.arrays import Array, Rows, dense, slices_of
 
@@ -61,7 +62,8 @@ def dependence_length(runs: Sequence[Sequence[Rows]], serial: bool | str, seed: 
         if not forced and view == n_views - 1 and not any(lengths):
             break
         columns = _columns([run[view][rows] for run, rows in parts], seed)
-        lengths.append(_view_length(columns, stretches))
+        with single_threaded_blas():  # waking its threads takes longer than this work
+            lengths.append(_view_length(columns, stretches))
     *_, second, first = sorted(lengths)
     return max(second or first, 1) if forced else second
 

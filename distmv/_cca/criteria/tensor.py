@@ -82,8 +82,9 @@ class TensorCCA(Criterion):
 
     def on_rows(self, rows: list[Array], start: list[Array]) -> list[Array]:
         picks = _candidate_rows([np.einsum("ij,ij->j", view, view) for view in rows])[::4]
-        rough = replace(self, max_iter=_ROUGH_SWEEPS, tol=1e-3)
-        factors = rough._best(RowTensor(rows), start, [view[:, picks] for view in rows]).factors
+        pool = [np.hstack([own, view[:, picks]]) for own, view in zip(start, rows, strict=True)]
+        best = best_of_pool(tensor := RowTensor(rows), pool, start[0].shape[1])
+        factors = alternate(tensor, best, _ROUGH_SWEEPS, 1e-2).factors
         scores = [matmul(view.T, factor) for view, factor in zip(rows, factors, strict=True)]
         return list(map(np.multiply, factors, agreeing_signs(PairedStats.of(scores).products)))
 

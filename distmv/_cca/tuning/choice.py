@@ -117,14 +117,16 @@ class _Search:
         return [self._candidate(chosen, exponent + shift) for shift in shifts]
 
     def _moved(self, start: Candidate, views: Sequence[int], step: float) -> Candidate:
-        return self._candidate(start.proxies, start.exponents + step * np.isin(self.views, views))
+        steps = np.array([step * (view in views) for view in self.views])
+        return self._candidate(start.proxies, start.exponents + steps)
 
     def _moves(self, start: Candidate, view: int) -> list[Candidate]:
         moves = [] if self.is_joint else [self._moved(start, [view], step) for step in _STEPS]
         if len(self.proxies[view]) > 1:
             flipped = [1 - n if v == view else n for v, n in enumerate(start.proxies)]
             other = Candidate(tuple(flipped), start.exponents)
-            moves += [self._moved(other, [view], step) for step in (-2, -1, 0, 1, 2)]
+            steps = (0,) if self.is_joint else (-2, -1, 0, 1, 2)
+            moves += [self._moved(other, [view], step) for step in steps]
         return moves
 
     def _best(self, among: Sequence[Candidate] | None = None) -> Candidate:

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from distmv._blocks.runner import map_in_process
+from distmv._blocks.threads import single_threaded_blas
 from distmv._cca.features.landmarks import LandmarkSpace
 from distmv._cca.problem import Ridge
 from distmv._data.summary import ViewSummary
@@ -148,4 +149,5 @@ def kernel_proxies(
             ]
 
     work = 0 if all(k.kind.is_linear for k in kernels) else 20.0 * views[0].n_rows * rank**2
-    return map_in_process(of_view, range(len(views)), work=work)
+    with single_threaded_blas():
+        return map_in_process(of_view, range(len(views)), work=work)
