@@ -6,6 +6,9 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.distance import pdist
 
+# Peers and release 0.2.0 tune nothing, so the same job has these settings.
+UNTUNED = {"c": None, "scale": False}
+
 
 @dataclass(frozen=True)
 class Inputs:

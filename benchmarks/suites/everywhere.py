@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.data import Inputs
+from benchmarks.data import UNTUNED, Inputs
 from benchmarks.harness import (
     Result,
     benchmark,
@@ -76,7 +76,9 @@ def chunked_fit(inputs: Inputs, store: str, chunk_rows: int) -> Result:
             zarr.create_array(path / str(i), data=a, chunks=(chunk_rows, 50))
             for i, a in enumerate(arrays)
         ]
-    model = distmv.nonparametric.KCCA(2, kernel="rbf", solver="nystroem", rank=inputs.size(200))
+    model = distmv.nonparametric.KCCA(
+        2, kernel="rbf", solver="nystroem", rank=inputs.size(200), **UNTUNED
+    )
     model.fit([array[:3000] for array in arrays])
     read = seconds(lambda: [np.asarray(view[:]) for view in views])
     fit = seconds(partial(model.fit, views), 2)
@@ -96,10 +98,12 @@ def on_scheduler(inputs: Inputs, name: str, cluster: bool) -> Result:
 
     labels = None
     if name == "KCCA":
-        model = distmv.nonparametric.KCCA(2, kernel="rbf", solver="nystroem", rank=inputs.size(500))
+        model = distmv.nonparametric.KCCA(
+            2, kernel="rbf", solver="nystroem", rank=inputs.size(500), **UNTUNED
+        )
         data = stored_signal(inputs, inputs.size(1_000_000))
     elif name == "ManifoldCCA":
-        model = distmv.nonparametric.ManifoldCCA(solver="landmark")
+        model = distmv.nonparametric.ManifoldCCA(solver="landmark", scale=False)
         data = distmv.datasets.make_swiss_rolls(inputs.size(2_000_000))[0]
     else:
         model = distmv.neighbors.NeighborhoodComponentsAnalysis(10)

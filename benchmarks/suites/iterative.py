@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from benchmarks.baseline import beside_baseline
-from benchmarks.data import Inputs, head
+from benchmarks.data import UNTUNED, Inputs, head
 from benchmarks.harness import (
     Result,
     benchmark,
@@ -19,8 +19,6 @@ from benchmarks.harness import (
 )
 from benchmarks.replay import replayed
 from benchmarks.suites.kcca import NystroemRidge, stored_signal
-
-UNTUNED = {"c": None, "scale": False}
 
 
 def shifted_halves(inputs: Inputs, n_rows: int) -> list[list[np.ndarray]]:
@@ -143,7 +141,9 @@ def on_wide_sparse(inputs: Inputs, contender: str, c: float | str) -> Result:
 def iterative_wide(inputs: Inputs) -> None:
     """linear, 30,000 × 20,000 sparse at 3% against 100 dense columns, 10 components"""
     ours = run("distmv, c given", on_wide_sparse, inputs, "distmv", 0.999)
-    compare(ours, run("12 steps of conjugate gradients", on_wide_sparse, inputs, "hand", 0.999))
+    by_hand = run("12 steps of conjugate gradients", on_wide_sparse, inputs, "hand", 0.999)
+    compare(ours, by_hand)
+    compare(run("distmv, tuning itself", on_wide_sparse, inputs, "distmv", "auto"), by_hand)
 
 
 def from_zarr(inputs: Inputs, n_rows: int) -> Result:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.data import Inputs, head, median_gammas
+from benchmarks.data import UNTUNED, Inputs, head, median_gammas
 from benchmarks.harness import (
     Result,
     benchmark,
@@ -27,7 +27,9 @@ def ours(inputs: Inputs, n_rows: int, settings: dict, dtype: str = "float64") ->
     from distmv.nonparametric import KCCA
 
     train, test = inputs.mnist_halves(n_rows, dtype)
-    return fit_and_score(KCCA(kernel="rbf", gamma=median_gammas(train), **settings), train, test)
+    return fit_and_score(
+        KCCA(kernel="rbf", gamma=median_gammas(train), **UNTUNED, **settings), train, test
+    )
 
 
 def zoo_exact(inputs: Inputs, n_rows: int) -> Result:
@@ -112,7 +114,7 @@ def zarr_to_zarr(inputs: Inputs, n_rows: int, n_workers: int, rank: int | str) -
     import distmv
 
     views = stored_signal(inputs, n_rows)
-    model = distmv.nonparametric.KCCA(10, kernel="rbf", rank=rank, solver="nystroem")
+    model = distmv.nonparametric.KCCA(10, kernel="rbf", rank=rank, solver="nystroem", **UNTUNED)
     path = inputs.scratch / "scores.zarr"
 
     def fit_and_transform(views: list) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.data import Inputs, head, median_gammas
+from benchmarks.data import UNTUNED, Inputs, head, median_gammas
 from benchmarks.harness import Result, benchmark, compare, measure, measure_on, run, small_cluster
 from benchmarks.peers import shrinkage, zoo
 from benchmarks.suites import kcca
@@ -16,7 +16,7 @@ def model_of(library: str, name: str, count: int, views: list):
 
     shared = {"kernel": "rbf", "gamma": median_gammas(views)}
     if library == "distmv":
-        return getattr(distmv.nonparametric, name)(count, **shared)
+        return getattr(distmv.nonparametric, name)(count, **shared, **UNTUNED)
     shared |= {"random_state": 0} if name == "KTCCA" else {}
     return getattr(zoo().nonparametric, name)(
         count, shrinkage=shrinkage(0.1, len(views[0])), **shared
@@ -137,7 +137,7 @@ def transform_rows(inputs: Inputs, library: str) -> Result:
 
     views = distmv.datasets.make_shared_signal(inputs.size(1_000_000), 100)[0]
     rows, rank = views[0].compute(), inputs.size(500)
-    model = distmv.nonparametric.KCCA(10, kernel="rbf", solver="nystroem", rank=rank)
+    model = distmv.nonparametric.KCCA(10, kernel="rbf", solver="nystroem", rank=rank, **UNTUNED)
     model.fit(head(views, 20_000))
     features = Nystroem(gamma=model.gamma_[0], n_components=rank).fit(rows)
 

@@ -23,7 +23,8 @@ def on_mnist(inputs: Inputs, library: str, method: str, n_rows: int) -> Result:
     from distmv.nonparametric import ManifoldCCA
 
     train, test = inputs.mnist_halves(n_rows, "float32" if n_rows > 4000 else "float64")
-    model = (ManifoldCCA if library == "distmv" else zoo().nonparametric.ManifoldCCA)(
+    ours = partial(ManifoldCCA, scale=False)
+    model = (ours if library == "distmv" else zoo().nonparametric.ManifoldCCA)(
         5, method=method, n_operator_components=20
     )
     result = measure(partial(model.fit, train), partial(model.fit, head(train, 500)))
@@ -57,7 +58,9 @@ def on_rolls(n_rows: int, method: str) -> Result:
     def embed(views: list) -> np.ndarray:
         if method in ("laplacian", "lle"):
             return (
-                distmv.nonparametric.ManifoldCCA(method=method, solver="full").fit(views).weights[0]
+                distmv.nonparametric.ManifoldCCA(method=method, solver="full", scale=False)
+                .fit(views)
+                .weights[0]
             )
         if method == "amg":
             import pyamg  # noqa: F401  (so that its absence skips the run)
@@ -125,7 +128,7 @@ def from_zarr(inputs: Inputs, n_rows: int) -> Result:
 
     views, position = distmv.datasets.make_swiss_rolls(n_rows)
     distmv.write_views(path := inputs.scratch / f"{n_rows}.zarr", views, overwrite=True)
-    model = distmv.nonparametric.ManifoldCCA(solver="landmark")
+    model = distmv.nonparametric.ManifoldCCA(solver="landmark", scale=False)
     with small_cluster() as client:
         model.fit(head(views, 30_000))
         result = measure_on(client, partial(model.fit, distmv.open_views(path)))

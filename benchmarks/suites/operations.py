@@ -7,7 +7,7 @@ from importlib import import_module
 
 import numpy as np
 
-from benchmarks.data import Inputs, head
+from benchmarks.data import UNTUNED, Inputs, head
 from benchmarks.harness import Result, benchmark, measure, measure_on, megabytes, run, small_cluster
 from benchmarks.suites.kcca import stored_signal
 
@@ -77,7 +77,7 @@ def generated_fit(n_rows: int) -> Result:
     import distmv
 
     views = distmv.datasets.make_shared_signal(n_rows, 20)[0]
-    model = distmv.nonparametric.KCCA(2, kernel="rbf", solver="nystroem", rank=100)
+    model = distmv.nonparametric.KCCA(2, kernel="rbf", solver="nystroem", rank=100, **UNTUNED)
     with small_cluster() as client:
         model.fit(head(views, 500_000))
         result = with_traffic(client, partial(model.fit, views))
@@ -164,7 +164,9 @@ def with_workers(inputs: Inputs, n_workers: int) -> Result:
     import distmv
 
     views = stored_signal(inputs, inputs.size(1_000_000))
-    model = distmv.nonparametric.KCCA(2, kernel="rbf", solver="nystroem", rank=inputs.size(500))
+    model = distmv.nonparametric.KCCA(
+        2, kernel="rbf", solver="nystroem", rank=inputs.size(500), **UNTUNED
+    )
     with small_cluster(n_workers) as client:
         for module in ("distmv._cca.solvers.streamed", "distmv._storage.reading"):
             client.run(lambda module=module: bool(import_module(module)))

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.data import Inputs, head
+from benchmarks.data import UNTUNED, Inputs, head
 from benchmarks.harness import Result, benchmark, run, seconds
 from benchmarks.peers import zoo
 
@@ -62,7 +62,7 @@ def multi_view_cases(inputs: Inputs) -> Iterator[Case]:
         homes = distmv.nonparametric, zoo().nonparametric
         yield label, *[multi_view_calls(getattr(h, name)(2, **settings), data) for h in homes]
     long = signal(inputs.size(5_000_000), 3)
-    models = distmv.nonparametric.KCCA(2), zoo().linear.RidgeCCA(2)
+    models = distmv.nonparametric.KCCA(2, **UNTUNED), zoo().linear.RidgeCCA(2)
     yield "linear, 5 million × 3", *[multi_view_calls(model, long) for model in models]
 
 
