@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from distmv._importers.files import import_files
     from distmv._importers.metadata import open_metadata
     from distmv._importers.opening import describe, open_labels, open_views
+    from distmv._importers.results import write_table
     from distmv._model_files.files import load, save
     from distmv._storage.views import write_views
 
@@ -19,6 +20,7 @@ __all__ = [
     "open_metadata",
     "open_views",
     "save",
+    "write_table",
     "write_views",
 ]
 
@@ -30,6 +32,7 @@ _MODULE_OF = {
     "open_metadata": "_importers.metadata",
     "open_views": "_importers.opening",
     "save": "_model_files.files",
+    "write_table": "_importers.results",
     "write_views": "_storage.views",
 }
 _SUBMODULES = (

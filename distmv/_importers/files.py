@@ -186,7 +186,7 @@ def import_files(
             return records
 
         content: dict[str, Any] = {"views": views, "metadata": columns}
-        content |= {"id_column": id_column, "label_column": label_column}
+        content |= {"id_column": id_column, "label_column": label_column, "missing": missing}
         names = [*members.values(), *column_members.values(), "labels", "index"]
         location = Location.of(path, storage_options)
         fill_store(location, "views", content, names, fill, overwrite=overwrite)

@@ -14,7 +14,7 @@ from distmv._utils.extras import require
 
 
 def import_record(path: PathLike, storage_options: dict[str, Any] | None) -> dict[str, Any]:
-    """What `import_files` noted in a store: `metadata`, `id_column` and `label_column`."""
+    """What `import_files` noted in a store: `metadata`, `id_column`, `label_column`, `missing`."""
     manifest = Location.of(path, storage_options).whole_manifest("views")
     return {"metadata": [], **(manifest["content"] if manifest else {})}
 

@@ -33,5 +33,5 @@ class TableOptions:
     def names_a_column(self, cells: Sequence[str]) -> bool:
         """Whether a row holds a name that the user gave, and so is the header."""
         given = (self.id_column, self.label_column, *self.metadata_columns, *self.drop)
-        names = {name.casefold() for name in given if name is not None}
+        names = {name.casefold() for name in given if name}
         return any(cell.strip().casefold() in names for cell in cells)

@@ -74,6 +74,8 @@ def test_files_as_people_save_them(tmp_path, text, options):
         (["a\n" + "1\n" * 30_000 + "1_2\n"], {}, "data row 30001, holds '1_2'"),
         (['a,b\n1,"1,065"\n'], {}, "--thousands ',' if it means 1065, or --decimal ',' .* 1.065"),
         (["a;b\n1,5;1.065\n"], {"decimal": ","}, "means 1.065, or --thousands '.' .* 1065"),
+        (["a\n1,065\n2,100\n"], {}, "--thousands ',' if it means 1065, or --decimal"),
+        (["a,b\n1,2.5\n"], {"decimal": ","}, "'b' .* --decimal '.' if it means 2.5"),
         (['a,b\n1,"1,06"\n'], {"thousands": ","}, "holds '1,06'"),
         ([CLEAN.replace("y y", "NA")], NAMED, "'kind' .* data row 2, holds NA.*--keep-na"),
         ([CLEAN.replace("\n8", "\nNA"), "id,c\n9,1\n"], NAMED, "'id' .* holds NA.*--keep-na"),

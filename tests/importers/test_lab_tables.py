@@ -80,6 +80,27 @@ def test_gaps_become_nan_only_if_allowed(tmp_path):
     assert_array_equal(imported(tmp_path, [text], missing="allow")[0], expected)
 
 
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        pytest.param(
+            '1.  2\t"a b"\n?   ?\t"c"\n3   4\t"d"\n',
+            {"header": False, "drop": ["column2"]},
+            id="UCI",
+        ),
+        pytest.param("   x  y\n1  1  2\n2 NA NA\n3  3  4\n", {}, id="printed by R"),
+        pytest.param("x,y\n1,2\n,\n3,4\n", {}, id="an absent row"),
+        pytest.param("x y\n1,0 2,0\n? ?\n3,0 4,0\n", {"decimal": ","}, id="decimal commas"),
+        pytest.param(
+            "!begin\nID\ta\tb\tc\nx\t1\t\t3\ny\t2\t\t4\n!end\n", {"transpose": True}, id="GEO"
+        ),
+    ],
+)
+def test_tables_with_gaps_as_others_publish_them(tmp_path, text, options):
+    (view,) = imported(tmp_path, [text], missing="allow", **options)
+    assert_array_equal(view, [[1, 2], [np.nan, np.nan], [3, 4]])
+
+
 def test_thousands(tmp_path):
     text = "a;b\n1.065;1.234.567,5\n12;0,25\n"
     (view,) = imported(tmp_path, [text], decimal=",", thousands=".")

@@ -11,7 +11,7 @@ from distmv._importers.table_options import TableOptions
 
 _SEPARATORS = "\t;|,"  # on a tie the comma loses, since it also stands within numbers and names
 _WORD = re.compile(r'"(?:[^"\\]|\\.)*"\S*|\S+')
-_COMMENTS = ("#", "!")
+COMMENTS = ("#", "!")
 
 
 @dataclass(frozen=True)
@@ -41,20 +41,30 @@ def with_tabs(line: str) -> str:
 def find_dialect(lines: list[str], options: TableOptions) -> Dialect:
     lines, text = lines[options.skip_rows or 0 :], "".join(lines)
     escape = "\\" if re.search(r'\\"[^,;\t|\n]', text) and '""' not in text else None
-    tried = _SEPARATORS.replace(",", "") if options.decimal == "," else _SEPARATORS
-    tried += "," * (options.decimal == "," and '"' in text and "," not in tried)
-    rows = {mark: _rows(lines, Dialect(mark, escape)) for mark in tried}
-    best = max(tried, key=lambda mark: _evenness(rows[mark]))
-    by_spaces = _evenness(_rows(lines, Dialect(" ", escape)))
-    if not _evenness(rows[best]):
+    rows = {mark: _rows(lines, Dialect(mark, escape)) for mark in _SEPARATORS}
+    if _commas_lie_within_numbers(rows[","], options):
+        del rows[","]
+    best = max(rows, key=lambda mark: _evenness(rows[mark]))
+    evenness, by_spaces = _evenness(rows[best]), _evenness(_rows(lines, Dialect(" ", escape)))
+    if not evenness:
         is_one_name = any(options.names_a_column([line]) for line in lines[:1])
-        return Dialect(" " if by_spaces and not is_one_name else tried[-1], escape)
-    if best == "\t" and by_spaces:  # columns may be lined up with tabs and spaces together
-        words = [cell.split() for cell in rows[best][-1].cells]
-        has_runs = any(len(run) > 1 and all(map(_is_number, run)) for run in words)
-        if has_runs or by_spaces == 1 > _evenness(rows[best]):
+        return Dialect(" " if by_spaces and not is_one_name else list(rows)[-1], escape)
+    if best == "\t" and by_spaces >= evenness:  # tabs and spaces may line columns up together
+        has_runs = any(sum(map(_is_number, cell.split())) > 1 for cell in rows[best][-1].cells)
+        if has_runs or by_spaces == 1 > evenness:
             return Dialect(" ", escape)
     return Dialect(best, escape)
+
+
+def _commas_lie_within_numbers(rows: list[_Row], options: TableOptions) -> bool:
+    """Whether they mark decimals or thousands, where a header would show that they part cells."""
+    if len(rows) < 2:
+        return False
+    has_header = len(rows[0].cells) > 1 and not any(map(_is_number, rows[0].cells))
+    if options.decimal == ",":
+        return not has_header and not any("," in cell for row in rows for cell in row.cells)
+    grouped = (re.fullmatch(r"-?\d{1,3}(,\d{3})*(\.\d+)?", ",".join(r.cells)) for r in rows[1:])
+    return len(rows[0].cells) == 1 and all(grouped)
 
 
 def _rows(lines: list[str], dialect: Dialect, first: int = 0) -> list[_Row]:
@@ -72,7 +82,7 @@ def _rows(lines: list[str], dialect: Dialect, first: int = 0) -> list[_Row]:
 
 
 def _usual_width(rows: list[_Row]) -> int:
-    plain = [row for row in rows if not row.cells[0].startswith(_COMMENTS)] or rows
+    plain = [row for row in rows if not row.cells[0].startswith(COMMENTS)] or rows
     widths = Counter(len(row.cells) for row in plain)
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
@@ -147,7 +157,7 @@ def _require_only_titles(path: Path, rows: list[_Row], options: TableOptions) ->
     for row in rows:
         cells = list(filter(str.strip, row.cells))
         is_data = 2 * sum(map(_is_number, cells)) >= len(cells)
-        if options.skip_rows is not None or (is_data and not cells[0].startswith(_COMMENTS)):
+        if options.skip_rows is not None or (is_data and not cells[0].startswith(COMMENTS)):
             raise ValueError(
                 f"Line {row.start + 1} of {path} has another number of cells than the table below "
                 "it. Mend the line, or pass --skip-rows with the number of lines above the header."

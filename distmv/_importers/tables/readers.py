@@ -17,7 +17,7 @@ import pyarrow.parquet
 
 from distmv._importers.table_options import TableOptions
 from distmv._importers.tables.cells import GAPS, as_names
-from distmv._importers.tables.layout import find_dialect, find_layout, with_tabs
+from distmv._importers.tables.layout import COMMENTS, find_dialect, find_layout, with_tabs
 from distmv._importers.tables.parts import Parts
 from distmv._importers.tables.workspace import Workspace
 
@@ -110,7 +110,8 @@ class _CsvFile:
         names, uneven = [str(place) for place in range(len(self.titles))], []
 
         def on_uneven(row: Any) -> str:
-            if row.text.strip(" \t,;|\x1a"):
+            is_comment = row.actual_columns == 1 and row.text.startswith(COMMENTS)
+            if row.text.strip(" \t,;|\x1a") and not is_comment:
                 uneven.append(row)
             return "error" if uneven else "skip"
 
@@ -147,7 +148,7 @@ class _CsvFile:
                 raise ValueError(
                     f"{self.path} has a row of {uneven[0].actual_columns} cells where its header "
                     f"has {len(names)}: {uneven[0].text[:80]!r}. Remove a footer or a second "
-                    "table, and put quotes around a cell that holds the separator."
+                    "table, and put quotes around a cell that holds the separator, such as 1,065."
                 ) from None
             if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
                 raise

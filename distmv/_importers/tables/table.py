@@ -164,8 +164,10 @@ class Table:
         if not self.reader.is_csv:
             places = sorted({*self.named.values(), *types, *self.features.places}) or [0]
         first, last = 0, Batch()
+        # With gaps allowed and no ID to tell, a row of separators is a sample that lacks the view.
+        keeps_empty_rows = self.options.missing == "allow" and not self.named
         for batch in self.workspace.ahead(self.reader.batches(places)):
-            if self.reader.is_csv:
+            if self.reader.is_csv and not keeps_empty_rows:
                 batch = self._without_empty_rows(batch, first)
             if len(batch):
                 last = self._checked(dict(zip(places, batch.columns, strict=True)), types, first)
@@ -196,7 +198,7 @@ class Table:
 
     def _checked(self, columns: dict[int, Any], types: dict[int, ColumnType], first: int) -> Batch:
         for place in self._nameless:
-            self._require_empty(place, columns.get(place))
+            self._require_empty(place, columns.get(place), first)
         batch: Batch = {place: kind.convert(columns[place]) for place, kind in types.items()}
         for role, place in self.named.items():
             batch[role] = self._names(place, columns[place], first)
@@ -213,9 +215,12 @@ class Table:
     def _cell(self, place: int, row: int) -> str:
         return f"Column {self.titles[place]!r:.80} of {self.path}, in data row {row + 1},"
 
-    def _require_empty(self, place: int, cells: Any) -> None:
-        """A separator at each line's end makes a column with no name, which must be empty."""
+    def _require_empty(self, place: int, cells: Any, first: int) -> None:
+        """A column with no name may be one that a last separator makes, or R's count of rows."""
         if cells is not None and len(given := as_names(cells, from_csv=True).drop_null()):
+            counts = pa.array(np.arange(first + 1, first + len(cells) + 1)).cast(pa.string())
+            if place == 0 and given.equals(counts):
+                return
             title = self.titles[place]
             remedy = f"If it holds row names, pass --id {title} or " if place == 0 else "Pass "
             raise ValueError(
