@@ -7,16 +7,31 @@ from typing import Any
 import numpy as np
 
 from distmv._blocks.execution import computed
-from distmv._data.confounds import confound_design, without_confounds
-from distmv._estimators.searching import search_support
-from distmv._utils.arrays import Array
+from distmv._blocks.sources import row_bytes
+from distmv._data.confounds import Design, confound_design, without_confounds
+from distmv._data.folds import BlockFolds, FoldRows, ListedRows, RowSelection
+from distmv._data.serial import contiguous_runs, dependence_length, measure_dependence
+from distmv._data.summary import summarise_views
+from distmv._data.views import View
+from distmv._estimators.searching import SearchSupport, search_support
+from distmv._linalg.covariance import PairedStats, mean_correlations
+from distmv._utils.arrays import Array, slices_of
 from distmv._utils.limits import MOST_PERMUTATIONS, within_limit
+from distmv._utils.notices import ChanceWarning, collected_warnings, warn
 from distmv._utils.parameters import integer, seed_of
 from distmv.model_selection._folds import Fold, SearchData
-from distmv.model_selection._significance import component_pvalues
+from distmv.model_selection._significance.refit import MOST_AXES, refit_pvalues
+from distmv.model_selection._significance.split import split_pvalues
+from distmv.model_selection._significance.strata import Layout, Residuals
+from distmv.nonparametric._base import MultiViewEstimator
+from distmv.nonparametric._kernel_model import KernelModel
 
 # More held-out rows or groups than this would add time but hardly any power.
 _MOST_HELD_OUT = 100_000
+# Half of a study is too little up to this many rows, or up to more where they come in groups.
+_MOST_ROWS_TO_REFIT, _MOST_GROUPED_ROWS_TO_REFIT = 500, 2000
+_MOST_BYTES_TO_REFIT = 128 * 2**20
+_SCORED_NEIGHBOURS = 2048
 
 
 @dataclass(frozen=True)
@@ -30,6 +45,11 @@ class PermutationResult:
         fall with k, and the least possible is `1 / (n_permutations + 1)`.
     correlations : ndarray of shape (latent_dimensions,)
         Each component's mean pairwise correlation on the held-out rows, net of any confounds.
+    scheme : {"refit", "split", "refit+split"}, default="split"
+        Whether the p-values come from refitting all the rows, or from the scores of a held-out
+        half. "refit+split" means that the first comes from refitting, and the others from a half.
+    units : {"rows", "groups", "blocks"}, default="rows"
+        What was rearranged. "blocks" means that the rows were treated as a series.
 
     Examples
     --------
@@ -44,6 +64,8 @@ class PermutationResult:
 
     pvalues: Array
     correlations: Array
+    scheme: str = "split"
+    units: str = "rows"
 
 
 def permutation_test(
@@ -52,28 +74,37 @@ def permutation_test(
     *,
     groups: Any = None,
     confounds: Any = None,
+    serial: bool | str = "auto",
     n_permutations: int = 999,
     random_state: Any = 0,
 ) -> PermutationResult:
     """Test how many of a model's components are more than chance.
 
-    The model is fitted once, on a random half of the rows. The scores of the other half are then
-    compared with the same scores in shuffled orders. At most 100,000 rows or groups are held out.
+    A study of up to 500 rows, or 2,000 in groups, is refitted on all of them under each
+    permutation, and the choice of `c` and `scale` counts as part of the fit. Otherwise the model is
+    fitted once, on half of the rows, and the scores of the other half are permuted. That split also
+    serves a nonlinear model's later components, and any estimator with its own `fit` or
+    `transform`. At most 100,000 rows or groups are held out.
 
     Parameters
     ----------
     estimator : multi-view estimator
-        The model to test, which is copied and not changed. Its parameters must not have been tuned
-        on these rows.
+        The model to test, which is copied and not changed. It may be a pipeline or a search. It may
+        tune itself, but values that you give it must not have been tuned on these rows.
     views : list of array-like of shape (n_rows, n_columns)
         Two or more tables that describe the same samples, row by row. They may be lazy.
     groups : array-like of shape (n_rows,), default=None
-        The group of each row, where rows are not independent, such as those of one subject. A group
-        is held out whole, and tested by its mean scores. At least eight groups are needed.
+        The group of each row, where rows are not independent, such as those of one subject. The
+        test looks both between the groups' means and within groups. It needs at least eight.
     confounds : array-like of shape (n_rows,) or (n_rows, n_confounds), default=None
-        What the views may share without its counting, such as site or age. It is regressed out of
-        the views and of the scores. Text, and numbers with few distinct values, are categories, and
-        other numbers enter as cubic splines.
+        What the views may share without its counting, such as site, age or a trend. It is regressed
+        out of the views, and of their features or scores. Text, booleans, categoricals and numbers
+        with few distinct values are categories. Other numbers enter as cubic splines, and as
+        categories too if they are whole and recur often.
+    serial : bool or "auto", default="auto"
+        Whether neighbouring rows depend on each other, as in a time series, in which case whole
+        blocks are held out and shifted. "auto" measures it. With `groups` it has no effect, since
+        the rows of a group may depend on each other in any way.
     n_permutations : int, default=999
         The number of shuffles. The least possible p-value is `1 / (n_permutations + 1)`.
     random_state : int, RandomState, Generator or None, default=0
@@ -83,14 +114,16 @@ def permutation_test(
     -------
     PermutationResult
         Its `pvalues` and held-out `correlations` have shape (latent_dimensions,). The k-th p-value
-        is for the claim that the views share at least k dimensions.
+        is for the claim that the views share at least k dimensions. `scheme` and `units` say how
+        the test was made.
 
     Notes
     -----
     The k-th pair of scores carries a little of the earlier components, so its correlation is no
-    valid statistic; [1]_ describes this problem. The test uses the weakest canonical pair among the
-    first k held-out columns, and studentises its product as in [2]_. With more than two views it
-    sums over their pairs, so it does not see what `KTCCA` finds beyond pairs.
+    valid statistic; [1]_ describes this problem. A refit leaves the earlier directions out before
+    it permutes. A split uses the weakest canonical pair among the first k held-out columns, and
+    studentises its product as in [2]_. With more than two views the test sums over their pairs, so
+    it does not see what `KTCCA` finds beyond pairs.
 
     References
     ----------
@@ -112,44 +145,127 @@ def permutation_test(
     >>> result = permutation_test(KCCA(2), views)
     >>> result.pvalues < 0.01
     array([ True, False])
-    >>> print(result.correlations[0].round(2))
-    0.75
+    >>> print(result.scheme, result.correlations[0].round(1))
+    refit 0.8
     """
     if not (support := search_support(estimator)).takes_views:
         raise TypeError(f"estimator must be a multi-view model, not {type(estimator).__name__}.")
     count, seed = integer("n_permutations", n_permutations), seed_of(random_state)
     within_limit("n_permutations", count, MOST_PERMUTATIONS)
     data, groups = SearchData.of(support, views, None, groups)
-    units = None if groups is None else np.unique(groups, return_inverse=True)[1]
-    fold = _halves(data.study.n_rows, units, seed)
-    design = np.ones((len(fold.test), 1))
-    if confounds is not None:
-        given = data.study.views
-        basis = confound_design(confounds, given[0])
-        design, pairs = (
-            basis.at(fold.test.numbers()),
-            zip(given, support.precomputed(len(given)), strict=True),
-        )
-        data = data.with_sources(
-            [view.source if gram else without_confounds(view, basis) for view, gram in pairs]
-        )
-    train, test = (data.cut(rows, fold.train, support) for rows in (fold.train, fold.test))
-    model = support.for_fold(fold.train).fit(*train.arguments())
-    scores = computed(*model.transform(*test.arguments()))
-    held_units = None if units is None else units[fold.test.numbers()]
-    return PermutationResult(*component_pvalues(scores, design, held_units, count, seed))
+    members = None if groups is None else np.unique(groups, return_inverse=True)[1]
+    _require_enough(data.study.n_rows, members)
+    if support.needs_finite_values:  # within a half, a NaN's row number would mislead
+        summarise_views(data.study.views, np.empty(0, np.int64))
+    design = None if confounds is None else confound_design(confounds, data.study.views[0])
+    data = data if design is None else _without(design, data, support)
+    length = measure_dependence(data.study.views, serial, seed)
+    length = length if members is None else 0  # a group's rows may depend on each other in any way
+    layout = Layout(design, members, length)
+
+    half = _HalfFit.of(support, data, layout, seed)
+    if serial == "auto" and layout.unit == "rows" and (length := half.dependence_length(seed)):
+        # The model has found a series that the views' columns hid.
+        half = _HalfFit.of(support, data, layout := Layout(design, None, length), seed)
+    scores, held_out = half.scores(half.fold.test), half.fold.test.numbers()
+    net = map(Residuals.of(layout.regressors(held_out)).of_columns, scores)
+    correlations = mean_correlations(PairedStats.of(list(net)).products)
+
+    views = data.study.views
+    n_refitted = _count_refitted(support, views, layout, len(correlations))
+    pvalues, schemes = np.ones(len(correlations)), []
+    if n_refitted < len(pvalues):
+        pvalues, schemes = split_pvalues(scores, held_out, layout, count, seed), ["split"]
+    if n_refitted:
+        pvalues[:n_refitted] = refit_pvalues(estimator, views, layout, n_refitted, count, seed)
+        schemes.insert(0, "refit")
+    pvalues = np.maximum.accumulate(pvalues)  # k dimensions are shared only if k - 1 are
+    return PermutationResult(pvalues, correlations, "+".join(schemes), layout.unit)
 
 
-def _halves(n_rows: int, units: Array | None, seed: int) -> Fold:
-    n_units = n_rows if units is None else int(units.max()) + 1
-    if n_units < 8:
-        kind = "rows" if units is None else "groups"
+def _count_refitted(support: SearchSupport, views: list[View], layout: Layout, count: int) -> int:
+    """How many of the components are tested by refitting all the rows."""
+    estimator, n_rows = support.estimator, views[0].n_rows
+    is_narrow = all(view.width <= MOST_AXES for view in views)
+    is_grouped = layout.groups is not None and is_narrow
+    most_rows = _MOST_GROUPED_ROWS_TO_REFIT if is_grouped else _MOST_ROWS_TO_REFIT
+    is_ours = isinstance(estimator, MultiViewEstimator) and support.keeps("fit", "transform")
+    if n_rows > most_rows or not is_ours:
+        return 0
+    if n_rows * sum(row_bytes(view.source) for view in views) > _MOST_BYTES_TO_REFIT:
+        return 0
+    # A nonlinear view's later directions still hold functions of the earlier components.
+    is_linear = isinstance(estimator, KernelModel) and all(
+        kernel.kind.is_linear for kernel in estimator._settings(views).kernels
+    )
+    return count if is_linear else 1
+
+
+def _require_enough(n_rows: int, members: Array | None) -> None:
+    if (n_units := n_rows if members is None else members.max() + 1) < 8:
+        kind = "rows" if members is None else "groups"
         raise ValueError(
             f"There are only {n_units} {kind}, too few to permute. If they are sites or batches, "
             "pass them as confounds."
         )
+
+
+def _without(design: Design, data: SearchData, support: SearchSupport) -> SearchData:
+    """A precomputed kernel has no columns to adjust. Only its features or its scores are."""
+    views = data.study.views
+    pairs = zip(views, support.precomputed(len(views)), strict=True)
+    return data.with_sources(
+        [view.source if is_kernel else without_confounds(view, design) for view, is_kernel in pairs]
+    )
+
+
+@dataclass(frozen=True)
+class _HalfFit:
+    """The model, through its own methods, as half of the rows make it."""
+
+    model: Any
+    support: SearchSupport
+    data: SearchData
+    fold: Fold
+
+    @classmethod
+    def of(cls, support: SearchSupport, data: SearchData, layout: Layout, seed: int) -> "_HalfFit":
+        fold = _halves(data.study.n_rows, layout, seed)
+        hinted = data.with_hints(layout.groups, bool(layout.length))
+        model = support.for_fold(fold.train)
+        with collected_warnings() as notices:
+            hinted.cut(fold.train, fold.train, support).call(model, "fit")
+        for message, category in notices:
+            if not issubclass(category, ChanceWarning):  # that verdict is this test's to give
+                warn(message, category)
+        return cls(model, support, data, fold)
+
+    def scores(self, rows: RowSelection) -> list[Array]:
+        found = self.data.cut(rows, self.fold.train, self.support).call(self.model, "transform")
+        return [np.asarray(view) for view in computed(*found)]
+
+    def dependence_length(self, seed: int) -> int:
+        runs = contiguous_runs(self.data.study.n_rows, _SCORED_NEIGHBOURS)
+        scores = self.scores(ListedRows(np.r_[tuple(runs)]))
+        runs = slices_of([run.stop - run.start for run in runs])
+        return dependence_length([[view[run] for view in scores] for run in runs], "auto", seed)
+
+
+def _halves(n_rows: int, layout: Layout, seed: int) -> Fold:
+    if layout.length:
+        return _alternate_blocks(n_rows, layout.length)
+    n_units = n_rows if layout.groups is None else int(layout.groups.max()) + 1
     held = np.zeros(n_units, bool)
     size = min(n_units // 2, _MOST_HELD_OUT)
     held[np.random.default_rng([seed, 1]).choice(n_units, size, replace=False)] = True
-    held = held if units is None else held[units]
+    held = held if layout.groups is None else held[layout.groups]
     return Fold.of(np.flatnonzero(~held), np.flatnonzero(held))
+
+
+def _alternate_blocks(n_rows: int, length: int) -> Fold:
+    """Long blocks with gaps between them. Each half has several if it can, as series drift."""
+    n_pairs = int(np.clip(n_rows // max(40 * length, 100), 1, 5))
+    blocks = BlockFolds(n_rows, 2, 2 * n_pairs, min(length, n_rows // 8))
+    held = FoldRows(blocks, 1, inside=True).numbers()
+    held = held[np.r_[tuple(contiguous_runs(len(held), _MOST_HELD_OUT))]]
+    return Fold(FoldRows(blocks, 1, inside=False), ListedRows(held))

@@ -1,0 +1,1 @@
+"""The two schemes of `permutation_test`, and the rearrangements that they share."""
