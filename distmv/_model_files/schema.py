@@ -13,7 +13,7 @@ from distmv._kernels.catalogue import KERNELS, CallableKernel
 from distmv._linalg.columns import Scaling
 from distmv._manifold.extension import GraphProjection
 from distmv._manifold.spectra import GraphRule
-from distmv._nca.cleaning import Cleaner
+from distmv._nca.data.cleaning import Cleaner
 from distmv._nca.votes import Voters
 from distmv._projections.kernel import KernelProjection
 from distmv._projections.linear import LinearProjection
@@ -117,6 +117,7 @@ RECORDS = {
             "class_numbers": Field("labels"),
             "n_classes": Field("n_classes"),
             "cleaner": Field("cleaner", None),
+            "weights": Field("weights", None),
         },
     ),
     "cleaner": Record(
@@ -161,10 +162,15 @@ _NCA = _EVERY_MODEL | {
     "n_features_in": Field("n_features_in_"),
     "feature_names_in": Field("feature_names_in_", UNSET),
     "feature_importances": Field("feature_importances_", UNSET),
+    "alpha": Field("alpha_", UNSET),
     "bounds": Field("bounds_", UNSET),
     "cleaner": Field("cleaner_", None),
 }
-_NCA_CLASSIFIER = _NCA | {"classes": Field("classes_"), "voters": Field("voters_")}
+_NCA_CLASSIFIER = _NCA | {
+    "classes": Field("classes_"),
+    "voters": Field("voters_"),
+    "vote": Field("vote_", "soft"),
+}
 
 # Each estimator's fitted attributes. Its parameters are all stored, under their public names.
 ESTIMATORS: dict[str, tuple[type, Fields]] = {

@@ -26,7 +26,7 @@ class AscentSettings:
     optimizer: str
     max_iter: int
     tol: float
-    alpha: float | None  # None until the data has set it
+    alpha: float | None  # None until held-out rows have chosen it
     n_neighbors: int | None  # None for the exact objective
     seed: int
 
@@ -42,6 +42,8 @@ class AscentState:
     outcome: str = "running"  # then "converged", "stalled" or "out of iterations"
     n_swept: int = 0  # partitions done, and the sum of what they reached
     sweep_sums: Any = 0.0
+    alpha: float | None = None  # as held-out rows chose it
+    kept: Array | None = None  # the columns that the map acts on, if it leaves some out
 
     @property
     def n_iter(self) -> int:

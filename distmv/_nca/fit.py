@@ -1,51 +1,48 @@
-"""A whole NCA fit: the plan, the start, the ascent, and a sweep over data of any size."""
+"""A whole NCA fit: the plan, the tuning, the ascent, and a sweep over data of any size."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import add
 from typing import Any
 
-import dask.array as da
 import numpy as np
+import scipy.linalg
 
-from distmv._blocks.graph import Immediate
 from distmv._blocks.memory import LOOP_BYTES, Plan, require_memory
-from distmv._blocks.patterns import read_blocks, reduce_blocks, share
-from distmv._blocks.progress import progress_bar, stage, with_progress
+from distmv._blocks.progress import progress_bar
 from distmv._blocks.runner import count_tasks, gather_rows, graph_for
+from distmv._blocks.snapshots import derived
 from distmv._blocks.sources import BLOCK_BYTES, scaled_row_bytes, task_count
 from distmv._blocks.threads import single_threaded_blas
 from distmv._data.labels import encode
 from distmv._data.summary import sample_row_numbers
 from distmv._data.views import View
 from distmv._knn.search import require_room_for_neighbors
+from distmv._linalg.blas import matmul, times
+from distmv._linalg.columns import Scaling
 from distmv._nca.ascent import AscentSettings, AscentState, ascend
-from distmv._nca.columns import measure_columns
-from distmv._nca.objective import Objective, evaluation_work
-from distmv._nca.rows import MOST_KEPT_BYTES, LabelledRows, Preparation, lies_on_grid
-from distmv._nca.start import (
-    SAMPLE_ROWS,
-    choose_start,
-    column_weightings,
-    given_start,
-    start_directions,
-)
-from distmv._utils.arrays import Array, Rows, spans, stack_tables
+from distmv._nca.data.cleaning import after_cleaning
+from distmv._nca.data.columns import measure_columns
+from distmv._nca.data.rows import MOST_KEPT_BYTES, LabelledRows, Preparation, lies_on_grid
+from distmv._nca.data.sampling import RowOrder
+from distmv._nca.data.table import LabelledTable
+from distmv._nca.objective import AUTO_NEIGHBORS, Objective, evaluation_work
+from distmv._nca.start import given_start, start_directions
+from distmv._nca.sweep import sweep
+from distmv._nca.trials import TRIAL_ROWS
+from distmv._nca.tuning import Candidate, Tuner
+from distmv._nca.votes import MOST_SOFT_VOTERS, Voters
+from distmv._projections.linear import LinearProjection
+from distmv._utils.arrays import Array
 
-AUTO_NEIGHBORS = 30
-# Growing with the columns, the penalty stays the same if each of them is given twice.
-_ALPHA_PER_COLUMN = 0.15
+_SAMPLE_ROWS, _VOTE_ROWS, _AXES_ROWS = 20_000, 4000, 1000
 # One exact evaluation at this much work takes about as long as a truncated one and its search.
 _AUTO_EXACT_WORK = 2e9
 _ALWAYS_EXACT_ROWS = 1500
 _MOST_FLOAT64_WORK = 1e8
 # Small partitions would be a trap: their neighbours lie too far apart to teach the right metric.
 PARTITION_ROWS, _LEAST_PARTITION_ROWS, _PARTITION_BYTES = 100_000, 5000, 128 * 2**20
-# A partition takes rows from this many evenly spaced places, since files are often sorted by class.
-_STRIPES = 64
-_PARTITION_STEPS = 5
 _USUAL_EVALUATIONS = 60
 
 
@@ -112,60 +109,99 @@ def _projection_work(view: View, n_rows: int, n_components: int) -> float:
 
 
 class NCAFit:
-    """The data of one fit, summarised and standardised."""
+    """The data of one fit, measured and sampled. `selects` is None where held-out rows decide."""
 
     def __init__(
         self,
-        view: View,
-        labels: View,
-        classes: Array,
+        table: LabelledTable,
+        init: str | Array,
         n_components: int,
         plan: NCAPlan,
         settings: AscentSettings,
+        *,
+        selects: bool | None,
         fills_gaps: bool,
     ) -> None:
-        self.data, self.n_components, self.plan = [view.source, labels.source], n_components, plan
-        self.settings, self.n_rows, seed = settings, view.n_rows, settings.seed
+        self.table, self.init, self.n_components, self.plan = table, init, n_components, plan
+        self.data, view, textbook = table.sources, table.view, settings.alpha == 0
+        if settings.alpha is not None:
+            settings = replace(settings, alpha=settings.alpha / table.mean_weight)
+        self.settings, self._order = settings, RowOrder(table, settings.seed)
         affordable = int(BLOCK_BYTES / scaled_row_bytes(view.source, np.float32))
-        self._numbers = sample_row_numbers(
-            view.n_rows, min(SAMPLE_ROWS, max(affordable, 300)), seed
-        )
-        (self._labels,) = gather_rows(self.data[1:], self._numbers)
-        textbook = settings.alpha == 0
-        self.columns, self._sample = measure_columns(
+        numbers = self._order.sample(min(_SAMPLE_ROWS, max(affordable, 300)), TRIAL_ROWS)
+        labels, *weights = gather_rows(self.data[1:], numbers)
+        self.columns, sample = measure_columns(
             view,
-            self._numbers,
-            encode(classes, self._labels),
+            numbers,
+            encode(table.classes, labels),
             fills_gaps=fills_gaps,
             bounded=not textbook,
         )
-        if not (varies := self.columns.varies).any():
+        if not self.columns.varies.any():
             raise ValueError(f"Every row of {view.name} is the same, so no metric can be learned.")
-        if settings.alpha is None:
-            self.settings = replace(settings, alpha=_ALPHA_PER_COLUMN * int(varies.sum()))
-        without_copies = not (textbook or lies_on_grid(self._sample))
-        self._preparation = Preparation(self.columns, classes, plan.dtype, without_copies)
-        self.scaling = self.columns.scaling
+        without_copies = not (textbook or lies_on_grid(sample))
+        self._preparation = Preparation(self.columns, table.classes, plan.dtype, without_copies)
+        name = init if isinstance(init, str) else "auto"
+        tables = [sample, labels, *weights]
+        self._tuner = Tuner(tables, self._preparation, n_components, name, settings, selects)
+        self._rows: LabelledRows | None = None
 
-        step_work = evaluation_work(plan.n_ascent_rows, n_components, plan.n_neighbors)
-        step_work += _projection_work(view, plan.n_ascent_rows, n_components)
-        ascent_rows = None
-        if plan.n_partitions > 1:
-            ascent_rows = np.sort(sample_row_numbers(view.n_rows, plan.n_ascent_rows, seed))
-        new_graph = partial(graph_for, self.data, step_work, repeats=settings.max_iter)
-        self._rows = LabelledRows(self.data, self._preparation, new_graph, ascent_rows)
+    def _ascent_rows(self, kept: Array | None) -> LabelledRows:
+        if self._rows is None:
+            plan, n_rows, numbers = self.plan, self.plan.n_ascent_rows, None
+            step_work = evaluation_work(n_rows, self.n_components, plan.n_neighbors)
+            step_work += _projection_work(self.table.view, n_rows, self.n_components)
+            if plan.n_partitions > 1:
+                numbers = np.sort(self._order.sample(n_rows, n_rows))
+            new_graph = partial(graph_for, self.data, step_work, repeats=self.settings.max_iter)
+            preparation = replace(self._preparation, kept=kept)
+            self._rows = LabelledRows(self.data, preparation, new_graph, numbers)
+        return self._rows
 
-    def start(self, init: str | Array) -> AscentState:
-        deviation = self.columns.deviation
-        weightings = column_weightings(deviation)
-        if isinstance(init, str):
-            sample = self._preparation(self._sample, self._labels)
-            start = choose_start(
-                init, self.n_components, self._rows, sample, weightings, self.settings.seed
-            )
-        else:
-            start = given_start(init * deviation, weightings)
-        return AscentState(start.transformation, start.weights)
+    def start(self) -> AscentState:
+        with single_threaded_blas():  # its threads would only spin between the trials' small steps
+            rows = self._ascent_rows(kept := self._tuner.kept())
+        if isinstance(self.init, str):
+            return self._tuner.start(rows)
+        deviation = rows.preparation.deviation
+        given = (self.init if kept is None else self.init[:, kept]) * deviation
+        if self.settings.alpha is None:  # a tuned penalty goes with the tuned weighting
+            return replace(self._tuner.start(rows), transformation=given)
+        start = given_start(given, deviation)
+        return AscentState(given, start.weights, alpha=self.settings.alpha, kept=kept)
+
+    def standard_map(self, ascent: AscentState) -> Array:
+        """The map on all standardised columns. Components beyond the kept columns' number are 0."""
+        whole = np.zeros((self.n_components, self.table.view.width))
+        kept = slice(None) if ascent.kept is None else ascent.kept
+        whole[: len(ascent.transformation), kept] = ascent.transformation
+        return np.asarray(whole * self.columns.varies)
+
+    def voters(self, ascent: AscentState) -> Voters:
+        """They lie along their principal axes, which changes no distance and suits an index."""
+        table, scaling, cleaner = self.table, self.columns.scaling, self.columns.cleaner
+        used = self.standard_map(ascent)[: len(ascent.transformation)]
+        some = self._preparation([rows[:_AXES_ROWS] for rows in self._tuner.tables]).rows
+        points = times(some, used.T).astype(np.float64)
+        points -= points.mean(axis=0)
+        axes = scipy.linalg.eigh(matmul(points.T, points))[1][:, ::-1]
+        centring = Scaling(scaling.shift, np.ones(len(scaling.shift)))
+        weights = matmul((used * scaling.factor).T, axes)
+        projection = LinearProjection(centring, weights, np.zeros(len(used)))
+        embed = after_cleaning(cleaner, projection).apply
+        points = derived(lambda rows: embed(View(table.view.name, rows)), table.view.source)
+        return Voters(projection, points, table.numbers, len(table.classes), cleaner, table.weights)
+
+    def best_vote(self, voters: Voters, ascent: AscentState) -> str | int:
+        """Rows that the map was fitted to can judge the vote only if they are too many to learn."""
+        n_rows, vote = self.table.view.n_rows, None
+        if n_rows <= max(2 * TRIAL_ROWS, 2 * ascent.transformation.size):
+            with single_threaded_blas():
+                vote = self._tuner.vote(may_be_soft=n_rows <= MOST_SOFT_VOTERS)
+        return vote or voters.best_vote(
+            sample_row_numbers(n_rows, _VOTE_ROWS, self.settings.seed),
+            without_copies=self._preparation.without_copies,
+        )
 
     def run(
         self,
@@ -175,8 +211,14 @@ class NCAFit:
     ) -> AscentState:
         """Go on from `ascent`. `report` hears of each iteration, and `save` of every advance."""
         swept = self.plan.n_partitions > 1
-        settings = replace(self.settings, max_iter=self.settings.max_iter - swept)
-        objective = Objective(self._rows, logarithm=settings.logarithm, dtype=self.plan.dtype)
+        if ascent.alpha is None:  # the checkpoint is from before penalties were tuned
+            ascent.alpha = self._tuner.alpha(Candidate(False), self._preparation)
+        settings = replace(
+            self.settings, max_iter=self.settings.max_iter - swept, alpha=ascent.alpha
+        )
+        objective = Objective(
+            self._ascent_rows(ascent.kept), logarithm=settings.logarithm, dtype=self.plan.dtype
+        )
         keep = save or (lambda ascent: None)
         with (
             progress_bar("NCA", settings.max_iter, ascent.n_iter) as advance,
@@ -190,44 +232,10 @@ class NCAFit:
                     advance(1)
 
             keep(ascend(objective, ascent, settings, after_step))
+        self._rows = None
+        del objective
         if swept and ascent.n_swept < self.plan.n_partitions:
-            del objective, self._rows
-            self._sweep(ascent, save)
+            preparation = replace(self._preparation, kept=ascent.kept)
+            sweep(self._order, self.plan.n_partitions, preparation, settings, ascent, save)
             report(ascent)
         return ascent
-
-    def _sweep(self, ascent: AscentState, save: Callable[[AscentState], None] | None) -> None:
-        """Every partition takes a few steps from the same map, and the map becomes their mean."""
-        count = self.plan.n_partitions
-        edges = np.linspace(0, self.n_rows, _STRIPES * count + 1).astype(np.int64).tolist()
-        settings = replace(self.settings, max_iter=_PARTITION_STEPS)
-        state = (AscentState(ascent.transformation, ascent.weights), self._preparation, settings)
-        # The stripes of a Dask array wait in memory for their partition, so they go in batches.
-        batch = 8 if isinstance(self.data[0], da.Array) else 32 if save else 1024
-        todo = range(ascent.n_swept, count)
-        for part in with_progress("NCA partitions", list(spans(len(todo), batch))):
-            stripes = [i for first in todo[part] for i in range(first, len(edges) - 1, count)]
-            graph = graph_for(self.data, math.inf)
-            reads = read_blocks(graph, self.data, [slice(*edges[i : i + 2]) for i in stripes])
-            partitions = reads.grouped(list(spans(len(stripes), _STRIPES)))
-            reached = reduce_blocks(_ascend_partition, add, share(graph, state), partitions)
-            ascent.sweep_sums = ascent.sweep_sums + reached.compute()
-            ascent.n_swept += len(todo[part])
-            if ascent.n_swept == count:
-                value, ascent.perplexity, *flat = ascent.sweep_sums / count
-                ascent.transformation = np.reshape(flat, ascent.transformation.shape)
-                ascent.curve.append(float(value))
-            if save is not None:
-                save(ascent)
-
-
-@stage("NCA partitions")
-def _ascend_partition(
-    state: tuple[AscentState, Preparation, AscentSettings], stripes: list[list[Rows]]
-) -> Array:
-    """The value, the perplexity and the flattened map that a partition reaches."""
-    start, preparation, settings = state
-    rows = LabelledRows(stack_tables(stripes), preparation, Immediate)
-    objective = Objective(rows, logarithm=settings.logarithm, dtype=preparation.dtype)
-    reached = ascend(objective, replace(start, curve=[]), settings)
-    return np.concatenate([[reached.curve[-1], reached.perplexity], reached.transformation.ravel()])

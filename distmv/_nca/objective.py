@@ -6,7 +6,7 @@ pairs never touches X, and no task holds more than n × n_components numbers.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 from typing import Any
@@ -25,16 +25,20 @@ from distmv._blocks.patterns import (
     share,
 )
 from distmv._blocks.sources import WORK_PER_BYTE, task_count
+from distmv._knn.boxes import BoxTree
 from distmv._knn.heaps import Nearest
 from distmv._knn.index import SearchIndex
 from distmv._knn.points import Points
 from distmv._knn.search import PointSet, nearest_blocks, uses_tree
-from distmv._linalg.blas import times
-from distmv._nca.rows import Block, LabelledRows
+from distmv._linalg.blas import matmul, times
+from distmv._nca.data.rows import Block, LabelledRows
 from distmv._nca.softmax import BASE_TWO, all_pairs, as_columns, listed_pairs
 from distmv._utils.arrays import Array, HoldsArrays, spans
 
+AUTO_NEIGHBORS = 30
 _TAIL_NEIGHBORS, _TAIL_GROWTH = 12, 8
+# Boxes rule out enough rows to beat matrix products only in few dimensions, and among many rows.
+_WIDEST_BOXES, _LEAST_BOXED_ROWS, _WORK_PER_NEIGHBOR = 16, 3000, 5e4
 
 
 def evaluation_work(n_rows: int, n_components: int, n_neighbors: int | None) -> float:
@@ -57,6 +61,8 @@ class Evaluation(HoldsArrays):
 
 # Of the embedded rows, and of one task's range of rows or its lists of their neighbours.
 _PairSum = Callable[[Block, slice, list[Array]], Evaluation]
+# Each sample's row numbers, and its index.
+_Tails = list[tuple[Array, BoxTree | SearchIndex]]
 
 
 class Objective:
@@ -80,15 +86,24 @@ class Objective:
         """
         self._lists, self._n_neighbors = None, count
         graph, n_rows, n_components = self.rows.new_graph(), self.rows.n_rows, len(transformation)
+        boxed = n_components <= _WIDEST_BOXES and n_rows >= _LEAST_BOXED_ROWS
+        if boxed:  # a turn changes no distance, and lays the boxes along the map's longest axes
+            axes = np.linalg.eigh(matmul(transformation, transformation.T))[1][:, ::-1]
+            transformation = matmul(axes.T, transformation)
         embedded = self._embed(graph, transformation, columns=False)
         points = PointSet(
             n_rows,
             n_components,
             lambda plan: map_blocks(_points, embedded, row_ranges(graph, plan)),
         )
-        nearest = nearest_blocks(points, count)
+        if boxed:
+            plan = points.plan(min(task_count(n_rows * count * _WORK_PER_NEIGHBOR), 8), 16 * count)
+            tree = gather_blocks(_box_tree, embedded)
+            nearest = map_blocks(BoxTree.nearest, tree, points.blocks(plan), count)
+        else:
+            nearest = nearest_blocks(points, count)
         strides = [] if tail_seed is None else _tail_strides(n_rows, count)
-        tails = gather_blocks(_tail_samples, embedded, strides, tail_seed)
+        tails = gather_blocks(_tail_samples, embedded, strides, tail_seed, boxed)
         self._lists = map_blocks(
             _neighbor_numbers, nearest, embedded, tails, nearest.rows
         ).persist()
@@ -132,7 +147,7 @@ class Objective:
 
 
 def _project(transformation: Array, block: Block) -> Block:
-    return Block(times(block.rows, transformation.T), block.labels, block.copies)
+    return replace(block, rows=times(block.rows, transformation.T))
 
 
 def _assemble(parts: list[Block], dtype: Any, columns: bool) -> Block:
@@ -141,6 +156,7 @@ def _assemble(parts: list[Block], dtype: Any, columns: bool) -> Block:
         as_columns(points) if columns else np.ascontiguousarray(points),
         np.concatenate([part.labels for part in parts]),
         np.concatenate([part.copies for part in parts]),
+        np.concatenate([part.log_weights for part in parts], dtype=dtype),
     )
 
 
@@ -157,21 +173,23 @@ def _tail_strides(n_rows: int, count: int) -> list[int]:
     return strides
 
 
-def _tail_samples(
-    embedded: Block, strides: list[int], seed: Any
-) -> list[tuple[Array, SearchIndex]]:
+def _box_tree(embedded: Block) -> BoxTree:
+    return BoxTree.of(_points(embedded, slice(0, None)))
+
+
+def _tail_samples(embedded: Block, strides: list[int], seed: Any, boxed: bool) -> _Tails:
     everyone, rng = _points(embedded, slice(0, None)), np.random.default_rng(seed)
     n_rows, n_components = everyone.rows.shape
     samples = [rng.choice(n_rows, round(n_rows / stride), replace=False) for stride in strides]
+    if boxed:
+        return [(sample, BoxTree.of(everyone.take(sample))) for sample in samples]
     return [
         (sample, SearchIndex.of(everyone.take(sample), uses_tree(len(sample), n_components)))
         for sample in samples
     ]
 
 
-def _neighbor_numbers(
-    found: Nearest, embedded: Block, tails: list[tuple[Array, SearchIndex]], rows: slice
-) -> Array:
+def _neighbor_numbers(found: Nearest, embedded: Block, tails: _Tails, rows: slice) -> Array:
     """The nearest rows, then those of each sample that lie beyond the last one's radius."""
     lists, radius = [np.sort(found.listed(), axis=1)], found.distances[:, :1]
     for numbers, index in tails:
@@ -198,10 +216,8 @@ def _project_and_sum_pairs(
 def _sum_all_pairs(
     n_components: int, logarithm: bool, embedded: Block, rows: slice, lists: list[Array]
 ) -> Evaluation:
-    columns, labels, copies = embedded.rows, embedded.labels, embedded.copies
-    value, perplexity, pulls = all_pairs(
-        columns, labels, copies, rows.start, rows.stop, logarithm, n_components
-    )
+    points = embedded.rows, embedded.labels, embedded.copies, embedded.log_weights
+    value, perplexity, pulls = all_pairs(*points, rows.start, rows.stop, logarithm, n_components)
     return Evaluation(value, perplexity, pulls.T)
 
 
@@ -209,11 +225,9 @@ def _sum_listed_pairs(
     log_counts: Array, logarithm: bool, embedded: Block, rows: slice, lists: list[Array]
 ) -> Evaluation:
     pulls, sums = np.zeros_like(embedded.rows), np.zeros(2)
-    first = rows.start
+    first, points = rows.start, (embedded.rows, embedded.labels, embedded.log_weights)
     for listed in lists:
-        sums += listed_pairs(
-            embedded.rows, embedded.labels, first, listed, log_counts, logarithm, pulls
-        )
+        sums += listed_pairs(*points, first, listed, log_counts, logarithm, pulls)
         first += len(listed)
     return Evaluation(sums[0], sums[1], pulls)
 

@@ -3,17 +3,19 @@
 Points arrive multiplied by `BASE_TWO`, which makes pᵢⱼ ∝ 2^(-distance). Distances come from
 differences, not from products, so float32 keeps its digits however far apart the classes are.
 Two points of the same `copies` number, such as a point and itself, are never neighbours.
+A point of weight w stands for w such copies. `log_weights` are in base 2, and empty if all are 1.
 """
 
 import math
 
 import numpy as np
 
+from distmv._knn.boxes import padded_width
 from distmv._utils.arrays import Array
 from distmv._utils.jit import LOG2_E, compiled, compiled_helper, exp2, multiply_add, smaller
 
 BASE_TWO = math.sqrt(LOG2_E)
-_FAR = 1e37
+FAR = 1e37
 # A strip of rows meets a panel of points at a time, which keeps both in the first-level cache.
 _STRIP, _PANEL = 8, 512
 # Smaller classes than this are not worth a vector loop each.
@@ -23,7 +25,7 @@ _LEAST_VECTOR_CLASS = 12
 def as_columns(points: Array) -> Array:
     """Points as the columns of an array of 2 + 4k rows, the steps in which distances are summed."""
     n_components = points.shape[1]
-    columns = np.zeros((n_components + (2 - n_components) % 4, len(points)), points.dtype)
+    columns = np.zeros((padded_width(n_components), len(points)), points.dtype)
     columns[:n_components] = points.T
     return columns
 
@@ -31,7 +33,7 @@ def as_columns(points: Array) -> Array:
 @compiled_helper
 def _distances(points: Array, own_copies: Array, columns: Array, copies: Array, out: Array) -> None:
     """Squared distances from a strip of `points` to all `columns`."""
-    far = out.dtype.type(_FAR)
+    far = out.dtype.type(FAR)
     for low in range(0, len(copies), _PANEL):
         high = min(low + _PANEL, len(copies))
         z0, z1, others = columns[0, low:high], columns[1, low:high], copies[low:high]
@@ -57,18 +59,18 @@ def _distances(points: Array, own_copies: Array, columns: Array, copies: Array, 
 
 
 @compiled_helper
-def _differentiate(
-    values: Array, labels: Array, label: int, logarithm: bool, log_counts: Array
+def differentiate(
+    values: Array, labels: Array, label: int, logarithm: bool, log_counts: Array, weight: float
 ) -> tuple[float, float]:
     """Turn one point's distances into the objective's derivatives by them, in place.
 
-    Returns the point's term, pᵢ or log pᵢ, and its perplexity. With no classmate the term is 0.
-    If `log_counts` is not empty, entry j stands for 2^log_counts[j] points.
+    Returns the point's term, pᵢ or log pᵢ, and its perplexity, all times its `weight`. With no
+    classmate the term is 0. If there are `log_counts`, entry j stands for 2^log_counts[j] points.
     """
     for j in range(len(log_counts)):
         values[j] -= log_counts[j]
     real = values.dtype.type
-    far, zero = real(_FAR), real(0)
+    far, zero = real(FAR), real(0)
     nearest, nearest_mate = far, far
     for j in range(len(values)):
         nearest = smaller(nearest, values[j])
@@ -85,9 +87,9 @@ def _differentiate(
     for j in range(len(values)):
         is_mate = labels[j] == label
         power = (nearest_mate if is_mate else nearest) - values[j]
-        values[j] = weight = exp2(power)
-        as_mate = weight if is_mate else zero
-        as_other = weight - as_mate
+        values[j] = chance = exp2(power)
+        as_mate = chance if is_mate else zero
+        as_other = chance - as_mate
         mates += as_mate
         others += as_other
         mate_powers += as_mate * power
@@ -103,11 +105,16 @@ def _differentiate(
     term, on_mates, on_others = 0.0, zero, zero
     if has_mate:
         term = math.log(mates / total) + gap / LOG2_E if logarithm else share
-        slope = 1.0 if logarithm else share
+        slope = weight if logarithm else weight * share
         on_mates, on_others = real(-slope * others / total / mates), real(slope / total)
     for j in range(len(values)):
         values[j] *= on_mates if labels[j] == label else on_others
-    return term, 2.0**entropy
+    return weight * term, weight * 2.0**entropy
+
+
+@compiled_helper
+def weight_of(log_weights: Array, point: int) -> float:
+    return float(2.0 ** np.float64(log_weights[point])) if len(log_weights) else 1.0
 
 
 @compiled_helper
@@ -159,6 +166,7 @@ def all_pairs(
     given: Array,
     labels: Array,
     copies: Array,
+    log_weights: Array,
     start: int,
     stop: int,
     logarithm: bool,
@@ -183,9 +191,9 @@ def all_pairs(
                 points[row, k] = columns[k, first + row]
         _distances(points[:count], copies[first : first + count], columns, copies, values)
         for row in range(count):
-            distances = values[row, :n_points]
-            term, perplexity = _differentiate(
-                distances, labels, labels[first + row], logarithm, distances[:0]
+            label, weight = labels[first + row], weight_of(log_weights, first + row)
+            term, perplexity = differentiate(
+                values[row, :n_points], labels, label, logarithm, log_weights, weight
             )
             terms, perplexities = terms + term, perplexities + perplexity
         values[count:] = 0
@@ -197,6 +205,7 @@ def all_pairs(
 def listed_pairs(
     points: Array,
     labels: Array,
+    log_weights: Array,
     start: int,
     neighbors: Array,
     log_counts: Array,
@@ -207,7 +216,7 @@ def listed_pairs(
     real, n_components, count = points.dtype.type, points.shape[1], neighbors.shape[1]
     values, their_labels = np.empty(count, points.dtype), np.empty(count, labels.dtype)
     pull, rounding = np.empty(n_components, points.dtype), real(np.finfo(points.dtype).eps)
-    terms, perplexities = 0.0, 0.0
+    terms, perplexities, stand_for = 0.0, 0.0, log_counts.copy()
     for row in range(len(neighbors)):
         point = points[start + row]
         for place in range(count):
@@ -215,22 +224,23 @@ def listed_pairs(
             other, distance = points[j], real(0)
             for k in range(n_components):
                 distance += (point[k] - other[k]) ** 2
-            values[place], their_labels[place] = distance if j >= 0 else real(_FAR), labels[j]
-        term, perplexity = _differentiate(
-            values, their_labels, labels[start + row], logarithm, log_counts
-        )
+            values[place], their_labels[place] = distance if j >= 0 else real(FAR), labels[j]
+        for place in range(count if len(log_weights) else 0):
+            stand_for[place] = log_counts[place] + log_weights[neighbors[row, place]]
+        label, weight = labels[start + row], weight_of(log_weights, start + row)
+        term, perplexity = differentiate(values, their_labels, label, logarithm, stand_for, weight)
         terms, perplexities = terms + term, perplexities + perplexity
         pull[:] = 0
         negligible = real(0)
         for place in range(count):
             negligible += abs(values[place]) * rounding
         for place in range(count):
-            weight, j = values[place], neighbors[row, place]
-            if abs(weight) <= negligible:
+            slope, j = values[place], neighbors[row, place]
+            if abs(slope) <= negligible:
                 continue
             other, pushed = points[j], out[j]
             for k in range(n_components):
-                force = weight * (point[k] - other[k])
+                force = slope * (point[k] - other[k])
                 pull[k] += force
                 pushed[k] -= force
         for k in range(n_components):

@@ -13,12 +13,12 @@ import scipy.sparse as sp
 
 from distmv._linalg.blas import matmul, times
 from distmv._linalg.lanczos import leading_eigenpairs
-from distmv._nca.rows import Block, LabelledRows
+from distmv._nca.data.rows import Block, LabelledRows
 from distmv._nca.softmax import BASE_TWO, all_pairs, as_columns
-from distmv._utils.arrays import Array, dense, tiles
+from distmv._utils.arrays import Array, Rows, dense, tiles
 from distmv._utils.caching import cached_property
 
-SAMPLE_ROWS, _JUDGED_ROWS = 3000, 1000
+START_ROWS, _JUDGED_ROWS = 3000, 1000
 # Wider data gets its principal directions by iteration, with no columns × columns matrix.
 _WIDEST_COVARIANCE = 2048
 _WIDE_LDA_DIRECTIONS = 200
@@ -40,7 +40,7 @@ def start_directions(width: int, n_components: int) -> int:
     return width if width <= _WIDEST_COVARIANCE else max(n_components, _WIDE_LDA_DIRECTIONS)
 
 
-def column_weightings(deviation: Array) -> list[Array]:
+def _column_weightings(deviation: Array) -> list[Array]:
     """Standardised columns, and raw ones scaled together to a mean variance of 1.
 
     Raw columns are no candidate where one or two drown the rest. If those tell something of the
@@ -52,9 +52,9 @@ def column_weightings(deviation: Array) -> list[Array]:
     return weightings[: 2 if n_loud >= min(_LEAST_LOUD_COLUMNS, varies.sum() / 2) else 1]
 
 
-def given_start(transformation: Array, weightings: list[Array]) -> Start:
+def given_start(transformation: Array, deviation: Array) -> Start:
     """A user's map stays as it is, with the weighting in which it is smallest."""
-    usable = [np.where(weights > 0, weights, 1) for weights in weightings]
+    usable = [np.where(weights > 0, weights, 1) for weights in _column_weightings(deviation)]
     return Start(transformation, min(usable, key=lambda w: np.linalg.norm(transformation / w)))
 
 
@@ -63,9 +63,10 @@ def choose_start(
     n_components: int,
     rows: LabelledRows,
     sample: Block,
-    weightings: list[Array],
     seed: int,
+    weighting: Array | None = None,
 ) -> Start:
+    """Without a `weighting` of the columns, the one that starts best is taken."""
     n_classes = len(rows.preparation.classes)
     if init == "auto":
         init = "lda" if n_components < n_classes else "pca"
@@ -73,7 +74,8 @@ def choose_start(
             init = "identity"
     directions = getattr(_Directions(rows, n_components, seed), init)
     best, best_value = None, -np.inf
-    for weights in weightings:
+    weightings = _column_weightings(rows.preparation.deviation)
+    for weights in weightings if weighting is None else [weighting]:
         transformation = directions(weights) * weights
         scale, value = _best_scale(times(sample.rows, transformation.T), sample)
         if best is None or value > best_value + 1e-6 * abs(best_value):
@@ -91,7 +93,8 @@ def _best_scale(points: Array, sample: Block) -> tuple[float, float]:
 
     def judge(scale: float, logarithm: bool) -> tuple[float, float]:
         scaled = columns * columns.dtype.type(scale)
-        return all_pairs(scaled, sample.labels, sample.copies, 0, judged, logarithm, 0)[:2]
+        points = scaled, sample.labels, sample.copies, sample.log_weights
+        return all_pairs(*points, 0, judged, logarithm, 0)[:2]
 
     scale, (value, _) = 1.0, judge(1, True)
     while scale < 1e6:
@@ -165,7 +168,10 @@ class _Directions:
 
     @cached_property
     def _class_sums(self) -> Array:
-        return np.asarray(self.rows.total(_sum_by_class, len(self.rows.preparation.classes)))
+        places = np.arange(n_classes := len(self.rows.preparation.classes))
+        if 2 * n_classes > self.rows.n_rows:  # these rows may have only a few of the classes
+            places = np.maximum(np.cumsum(self.rows.total(_class_sizes, n_classes) > 0) - 1, 0)
+        return np.asarray(self.rows.total(_sum_by_class, places))
 
     @cached_property
     def _mean(self) -> Array:
@@ -187,13 +193,20 @@ def _oriented(directions: Array) -> Array:
     return np.asarray(directions * np.where(largest < 0, -1, 1))
 
 
-def _sum_by_class(n_classes: int, block: Block) -> Array:
+def _class_sizes(n_classes: int, block: Block) -> Array:
+    return np.bincount(block.labels, minlength=n_classes)
+
+
+def _sum_by_class(places: Array, block: Block) -> Array:
+    return class_sums(block.rows, places[block.labels], places[-1] + 1)
+
+
+def class_sums(rows: Rows, labels: Array, n_classes: int) -> Array:
     """Each class's column sums, then its size."""
-    n_rows = len(block.labels)
-    ones = np.ones(n_rows, block.rows.dtype)
-    members = sp.csr_array((ones, (block.labels, np.arange(n_rows))), (n_classes, n_rows))
-    sizes = np.bincount(block.labels, minlength=n_classes)
-    return np.column_stack([dense(members @ block.rows).astype(np.float64), sizes])
+    ones, n_rows = np.ones(len(labels), rows.dtype), len(labels)
+    members = sp.csr_array((ones, (labels, np.arange(n_rows))), (n_classes, n_rows))
+    sizes = np.bincount(labels, minlength=n_classes)
+    return np.column_stack([dense(members @ rows).astype(np.float64), sizes])
 
 
 def _centred_products(mean: Array, block: Block) -> Array:

@@ -30,6 +30,8 @@ STATES: dict[str, Fields] = {
         "outcome": Field("outcome"),
         "n_swept": Field("n_swept"),
         "sweep_sums": Field("sweep_sums"),
+        "alpha": Field("alpha", default=None),
+        "kept_columns": Field("kept", default=None),
     },
     "scored_fold": {
         "candidate": Field("candidate"),

@@ -22,8 +22,8 @@ ADDED_PARAMETERS: dict[str, dict[str, Any]] = {
     "KGCCA": {},
     "KTCCA": {},
     "ManifoldCCA": {},
-    "NeighborhoodComponentsAnalysis": {"missing": "error"},
-    "NCAClassifier": {"missing": "error"},
+    "NeighborhoodComponentsAnalysis": {"select": False, "class_weight": None, "missing": "error"},
+    "NCAClassifier": {"select": False, "class_weight": None, "missing": "error", "vote": "soft"},
 }
 
 

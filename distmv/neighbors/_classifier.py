@@ -1,6 +1,7 @@
 """Classification by stochastic neighbours."""
 
 import re
+from collections.abc import Callable
 from operator import add
 from typing import Any
 
@@ -9,18 +10,14 @@ from sklearn.base import ClassifierMixin
 
 from distmv._blocks.runner import map_rows, reduce_rows
 from distmv._data.study import Study
-from distmv._data.views import View
 from distmv._estimators.docstrings import fill_docstring
-from distmv._linalg.columns import Scaling
-from distmv._nca.votes import Voters
+from distmv._nca.ascent import AscentState
+from distmv._nca.fit import NCAFit
 from distmv._utils.arrays import Array
-from distmv.neighbors._nca import (
-    NCA_ATTRIBUTES,
-    NCA_PARAMETERS,
-    NCA_REFERENCES,
-    TABLE,
-    NeighborhoodComponentsAnalysis,
-)
+from distmv._utils.limits import MOST_NEIGHBORS, within_limit
+from distmv._utils.parameters import choice, integer
+from distmv.neighbors._docstrings import NCA_ATTRIBUTES, NCA_PARAMETERS, NCA_REFERENCES, TABLE
+from distmv.neighbors._nca import NeighborhoodComponentsAnalysis
 
 
 @fill_docstring(parameters=NCA_PARAMETERS, attributes=NCA_ATTRIBUTES, references=NCA_REFERENCES)
@@ -28,24 +25,29 @@ class NCAClassifier(ClassifierMixin, NeighborhoodComponentsAnalysis):  # type: i
     """A nearest-neighbour classifier that learns its own distance.
 
     The fit is neighbourhood components analysis (NCA) [1]_. It learns a linear map `A` under which
-    a row's nearest neighbours tend to share its class. To classify a new row x, every training row
-    xⱼ then votes for its own class with weight `exp(-‖A x - A xⱼ‖²)`. There is no number of voters
-    to choose, and the columns need no scaling.
+    a row's nearest neighbours tend to share its class. The training rows that are near a new row
+    under that map then vote on its class. The columns need no scaling, and held-out rows choose
+    the penalty, the columns and the number of voters.
 
     Call `fit` with a table and its labels, then `predict`, `predict_proba` or `score` on new rows.
     `transform` gives the mapped rows. The data may be larger than memory if it is a Dask or Zarr
-    array. The model keeps the mapped training rows, and a prediction takes time in proportion to
-    their number.
+    array. The model keeps the mapped training rows, and finds the nearest through an index.
 
     Parameters
     ----------
     $parameters
+    vote : int, "soft" or "auto", default="auto"
+        Which training rows vote. A number is that many nearest rows. "soft" is all of them, each
+        with the weight `exp(-‖A x - A xⱼ‖²)`, which takes time in proportion to their number.
+        "auto" is chosen by held-out rows, and is never "soft" for more than 20,000 rows.
 
     Attributes
     ----------
     $attributes
     classes_ : ndarray of shape (n_classes,)
         The class labels, sorted. The columns of `predict_proba` are in this order.
+    vote_ : int or "soft"
+        The vote that `predict` uses.
     voters_ : object
         The mapped training rows and their labels, held lazily if they were given lazily. Its class
         is private.
@@ -67,15 +69,67 @@ class NCAClassifier(ClassifierMixin, NeighborhoodComponentsAnalysis):  # type: i
     >>> X, y = load_wine(return_X_y=True)
     >>> model = NCAClassifier(2).fit(X[::2], y[::2])
     >>> round(model.score(X[1::2], y[1::2]), 2)
-    0.97
+    0.96
     >>> model.predict(X[[1, 101, 171]]), y[[1, 101, 171]]
     (array([0, 1, 2]), array([0, 1, 2]))
     """
 
-    def _keep_rows(self, view: View, labels: View, classes: Array, mean: Array) -> None:
-        self.classes_ = classes
-        centred = self._projection(Scaling(mean, np.ones(len(mean))))
-        self.voters_ = Voters.of(self.cleaner_, centred, view, labels, classes)
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        init: str | Array = "auto",
+        warm_start: bool = False,
+        max_iter: int = 50,
+        tol: float = 1e-5,
+        callback: Callable[[Array, int], Any] | None = None,
+        verbose: int = 0,
+        random_state: Any = 0,
+        objective: str = "l1",
+        optimizer: str = "lbfgs",
+        solver: str = "auto",
+        n_neighbors: int | str = "auto",
+        alpha: float | str = "auto",
+        select: bool | str = "auto",
+        class_weight: Any = None,
+        missing: str = "error",
+        vote: int | str = "auto",
+    ) -> None:
+        super().__init__(
+            n_components=n_components,
+            init=init,
+            warm_start=warm_start,
+            max_iter=max_iter,
+            tol=tol,
+            callback=callback,
+            verbose=verbose,
+            random_state=random_state,
+            objective=objective,
+            optimizer=optimizer,
+            solver=solver,
+            n_neighbors=n_neighbors,
+            alpha=alpha,
+            select=select,
+            class_weight=class_weight,
+            missing=missing,
+        )
+        self.vote = vote
+
+    def _options(self) -> dict[str, Any]:
+        if isinstance(self.vote, str):
+            choice("vote", self.vote, ("auto", "soft"))
+        else:
+            within_limit("vote", integer("vote", self.vote), MOST_NEIGHBORS)
+        return super()._options()
+
+    def _keep_rows(self, fit: NCAFit, ascent: AscentState) -> None:
+        self.classes_ = fit.table.classes
+        self.voters_ = fit.voters(ascent)
+        self._detach()  # before the voters are asked, so that lazy rows are mapped only once
+        vote = (
+            self.vote if isinstance(self.vote, str) else min(int(self.vote), fit.table.view.n_rows)
+        )
+        self.vote_ = fit.best_vote(self.voters_, ascent) if vote == "auto" else vote
 
     @fill_docstring(X=TABLE)
     def predict_proba(self, X: Any) -> Any:
@@ -91,7 +145,7 @@ class NCAClassifier(ClassifierMixin, NeighborhoodComponentsAnalysis):  # type: i
             Each row sums to 1, and the columns follow `classes_`. It is lazy if `X` is.
         """
         view = self._new_view(X)
-        return view.with_ids(self.voters_.probabilities(view))
+        return view.with_ids(self.voters_.probabilities(view, self.vote_))
 
     @fill_docstring(X=TABLE)
     def predict(self, X: Any) -> Any:
@@ -107,7 +161,7 @@ class NCAClassifier(ClassifierMixin, NeighborhoodComponentsAnalysis):  # type: i
             One of `classes_` for each row. It is lazy if `X` is.
         """
         view = self._new_view(X)
-        winners, classes = self.voters_.winners(view), self.classes_
+        winners, classes = self.voters_.winners(view, self.vote_), self.classes_
         return view.with_ids(
             map_rows(_named, [winners], classes, row_shape=(), dtype=classes.dtype)
         )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from distmv._blocks.execution import computed
 from distmv._blocks.memory import Plan, require_room_on_workers
-from distmv._blocks.sources import is_lazy
-from distmv._data.folds import RowSelection
-from distmv._data.labels import find_classes
+from distmv._blocks.sources import is_lazy, is_sparse
 from distmv._data.study import Study
 from distmv._data.views import View, as_view, require_columns
 from distmv._estimators.docstrings import fill_docstring
@@ -22,97 +21,22 @@ from distmv._estimators.searching import SearchSupport
 from distmv._estimators.state import DetachedState
 from distmv._linalg.columns import Scaling
 from distmv._nca.ascent import AscentSettings, AscentState
-from distmv._nca.cleaning import after_cleaning, no_bounds
+from distmv._nca.data.cleaning import after_cleaning, no_bounds
+from distmv._nca.data.table import LabelledTable
 from distmv._nca.fit import NCAFit, NCAPlan, plan_nca
 from distmv._projections.linear import LinearProjection
 from distmv._utils.arrays import Array
 from distmv._utils.notices import warn
 from distmv._utils.parameters import choice, flag, integer, matrix, number, seed_of, unless
+from distmv.neighbors._docstrings import NCA_ATTRIBUTES, NCA_PARAMETERS, NCA_REFERENCES, TABLE
 from distmv.neighbors._objective import OBJECTIVES
+from distmv.neighbors._searching import NCASupport
 
 _INITS = ("auto", "pca", "lda", "identity", "random")
 # A last step that gains more than this for each row means that max_iter cut the fit short.
 _UNFINISHED_GAIN = 2e-3
-
-NCA_PARAMETERS = """
-    n_components : int or None, default=None
-        The number of dimensions that rows are mapped to. None keeps the number of columns, or takes
-        the number of rows of an array `init`.
-    init : str or ndarray of shape (n_components, n_columns), default="auto"
-        The map to start from. "pca" takes the principal components, "lda" the linear discriminants,
-        "identity" the first columns, and "random" random directions; these are then scaled to suit
-        the data. "auto" is "lda" for fewer components than classes, else "pca" for fewer than there
-        are rows and columns, else "identity". An array is used as it is.
-    warm_start : bool, default=False
-        Whether a further fit starts from the last one's `components_` in place of `init`.
-    max_iter : int, default=50
-        The most iterations of the optimiser.
-    tol : float, default=1e-5
-        The fit stops once two iterations in a row gain less than this share of the objective.
-    callback : callable or None, default=None
-        A function that is called after each iteration, with the flattened map and the number of
-        iterations so far.
-    verbose : int, default=0
-        Any value but 0 prints the objective after each iteration.
-    random_state : int, RandomState, Generator or None, default=0
-        The seed of every random choice, such as sampled rows. An integer makes fits repeatable.
-    objective : {"l1", "kl"}, default="l1"
-        What is maximised, where pᵢ is the chance that row i picks a neighbour of its class. "l1" is
-        `Σ pᵢ`, the expected number of rows that are classified correctly. "kl" is `Σ log pᵢ`, which
-        gives more weight to the rows that are classified worst.
-    optimizer : {"lbfgs", "cg"}, default="lbfgs"
-        Whether to climb by L-BFGS or by conjugate gradients.
-    solver : {"auto", "exact", "truncated"}, default="auto"
-        Which pairs of rows the objective sums over. "exact" takes them all, in quadratic time.
-        "truncated" takes each row's `n_neighbors` nearest rows and a sample of the rest, and suits
-        data of any size. "auto" is exact up to 1,500 rows, and up to about 6,000 for few
-        components.
-    n_neighbors : int or "auto", default="auto"
-        How many nearest rows the truncated solver keeps for each row. "auto" is 30.
-    alpha : float or "auto", default="auto"
-        The penalty on the squared norm of the map, which guards against overfitting. It is taken on
-        scaled columns, so it has no units. "auto" is 0.15 for each column that varies. 0 gives the
-        textbook method, in which a row's exact copies also count as its neighbours.
-    missing : {"error", "allow"}, default="error"
-        Whether to refuse NaN in X, or to fill it with the column's median in the training rows.
-"""
-
-NCA_ATTRIBUTES = """
-    components_ : ndarray of shape (n_components, n_columns)
-        The learned map `A`, which applies to the columns in their original units.
-    feature_importances_ : ndarray of shape (n_columns,)
-        Each column's share of the map's squared norm, taken on standardised columns. The shares
-        have no units, and sum to 1.
-    bounds_ : ndarray of shape (2, n_columns)
-        The lowest and the highest value of each column that `transform` takes as it is. They lie
-        far outside the bulk of the training rows, and are all infinite if those had no outlier.
-    cleaner_ : object or None
-        What is done to NaN and to values beyond `bounds_`. Its class is private.
-    n_iter_ : int
-        The number of iterations that were made.
-    objective_curve_ : ndarray of shape (n_iter_ + 1,)
-        The penalised objective at the start and after each iteration.
-    effective_n_neighbors_ : float
-        How many neighbours a typical row chooses among under the learned map: the mean perplexity
-        of the rows' choices.
-    solver_ : str
-        The solver that was used, which is never "auto".
-    n_features_in_ : int
-        The number of columns in the training data.
-    feature_names_in_ : ndarray of str, of shape (n_columns,)
-        The names of those columns. It is set only if they had names.
-"""
-
-NCA_REFERENCES = """
-    .. [1] J. Goldberger, S. Roweis, G. Hinton and R. Salakhutdinov (2005). Neighbourhood components
-       analysis. Advances in Neural Information Processing Systems 17, 513-520.
-"""
-
-TABLE = """
-    X : array-like of shape (n_rows, n_columns)
-        A table with one row for each sample. It may be a NumPy, Dask, Zarr or xarray array, a frame
-        or a sparse matrix.
-"""
+# A square map of more columns than this would take gigabytes, or undo the rows' sparsity.
+_WIDE, _WIDE_IF_SPARSE, _COMPONENTS_IF_WIDE = 5000, 1000, 32
 
 
 @fill_docstring(parameters=NCA_PARAMETERS, attributes=NCA_ATTRIBUTES, references=NCA_REFERENCES)
@@ -179,6 +103,8 @@ class NeighborhoodComponentsAnalysis(
         solver: str = "auto",
         n_neighbors: int | str = "auto",
         alpha: float | str = "auto",
+        select: bool | str = "auto",
+        class_weight: Any = None,
         missing: str = "error",
     ) -> None:
         self.n_components = n_components
@@ -194,6 +120,8 @@ class NeighborhoodComponentsAnalysis(
         self.solver = solver
         self.n_neighbors = n_neighbors
         self.alpha = alpha
+        self.select = select
+        self.class_weight = class_weight
         self.missing = missing
 
     def __sklearn_tags__(self) -> Any:
@@ -204,7 +132,14 @@ class NeighborhoodComponentsAnalysis(
         return tags
 
     @fill_docstring(X=TABLE)
-    def fit(self, X: Any, y: Any, *, checkpoint: str | os.PathLike[str] | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        checkpoint: str | os.PathLike[str] | None = None,
+    ) -> Self:
         """Learn the map. The work is done at once, even if the data is lazy.
 
         Parameters
@@ -212,6 +147,9 @@ class NeighborhoodComponentsAnalysis(
         $X
         y : array-like of shape (n_rows,)
             The class of each row, as whole numbers or text. There must be at least two classes.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How much each row counts, both as a row to classify and as a neighbour. A row of weight
+            0 is left out. None counts all rows equally.
         checkpoint : str, path or None, default=None
             A place to keep the state after each iteration. If the fit is interrupted, the same call
             goes on from there. None keeps nothing.
@@ -222,45 +160,52 @@ class NeighborhoodComponentsAnalysis(
         self
             The fitted model.
         """
-        study = Study.of_labelled(X, y)
-        (view,), labels = study.views, study.labels
-        init, n_components = self._start(view)
-        plan = self._plan(view, n_components)
-        require_room_on_workers(plan, study.sources)
-        settings, classes = self._settings(plan), _classes(labels)
-        fills_gaps = choice("missing", self.missing, ("error", "allow")) == "allow"
-        fit = NCAFit(view, labels, classes, n_components, plan, settings, fills_gaps)
+        study = Study.of_labelled(X, y, sample_weight=sample_weight)
+        init, n_components = self._start(view := study.views[0])
+        require_room_on_workers(plan := self._plan(view, n_components), study.sources)
+        is_warm = self.warm_start and hasattr(self, "components_")
+        settings, options = self._settings(plan), self._options()
+        table = LabelledTable.of(study, self.class_weight)
+        if table.view.n_rows < view.n_rows:
+            settings = replace(
+                settings, n_neighbors=(plan := self._plan(table.view, n_components)).n_neighbors
+            )
+        fit = NCAFit(table, init, n_components, plan, settings, **options)
+        factor = fit.columns.scaling.factor
 
         def report(ascent: AscentState) -> None:
             if self.verbose:
-                print(f"[{type(self).__name__}] {ascent.n_iter:4d}  {ascent.curve[-1]:.6e}")
+                value = ascent.curve[-1] * table.mean_weight
+                print(f"[{type(self).__name__}] {ascent.n_iter:4d}  {value:.6e}")
             if self.callback is not None:
-                flat = (ascent.transformation * fit.scaling.factor).ravel()
-                self.callback(flat, ascent.n_iter)
+                self.callback((fit.standard_map(ascent) * factor).ravel(), ascent.n_iter)
 
         if checkpoint is None:
-            ascent = fit.run(fit.start(init), report, None)
+            ascent = fit.run(fit.start(), report, None)
         else:
             from distmv._storage.checkpoints import Checkpoint  # Zarr is slow to import
 
-            kept = Checkpoint(checkpoint, "ascent", fit.data, [self, init])
-            start = AscentState(**state) if (state := kept.load()) else fit.start(init)
+            kept = Checkpoint(checkpoint, "ascent", study.sources, [self, init])
+            start = AscentState(**state) if (state := kept.load()) else fit.start()
             ascent = fit.run(start, report, lambda ascent: kept.save(vars(ascent)))
-        self.components_: Array = ascent.transformation * fit.scaling.factor
-        shares = np.square(ascent.transformation).sum(axis=0) * fit.columns.varies
+        shares = np.square(standard_map := fit.standard_map(ascent)).sum(axis=0)
+        self.components_: Array = standard_map * factor
         self.feature_importances_ = shares / (shares.sum() or 1)
+        self.alpha_ = settings.alpha or (ascent.alpha or 0) * table.mean_weight
         self.cleaner_ = cleaner = fit.columns.cleaner
         self.bounds_ = no_bounds(view.width) if cleaner is None else cleaner.bounds.copy()
-        self.n_iter_, self.objective_curve_ = ascent.n_iter, np.array(ascent.curve)
+        self.n_iter_, self.objective_curve_ = (
+            ascent.n_iter,
+            np.multiply(ascent.curve, table.mean_weight),
+        )
         self.effective_n_neighbors_, self.solver_ = ascent.perplexity, plan.solver
         self.n_features_in_ = view.width
         if view.columns is not None:
             self.feature_names_in_ = np.array(view.columns, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
-        self._keep_rows(view, labels, classes, fit.scaling.shift)
-        self._detach()
-        _warn_if_unfinished(ascent, plan, settings)
+        self._keep_rows(fit, ascent)
+        _warn_if_unfinished(ascent, plan, settings, is_warm)
         return self
 
     @fill_docstring(X=TABLE)
@@ -282,9 +227,9 @@ class NeighborhoodComponentsAnalysis(
         return self._plan(view, self._start(view)[1])
 
     def _search_support(self) -> SearchSupport:
-        return _NCASupport(self)
+        return NCASupport(self)
 
-    def _keep_rows(self, view: View, labels: View, classes: Array, mean: Array) -> None:
+    def _keep_rows(self, fit: NCAFit, ascent: AscentState) -> None:
         """The classifier keeps its voters here."""
 
     def _start(self, view: View) -> tuple[str | Array, int]:
@@ -295,7 +240,9 @@ class NeighborhoodComponentsAnalysis(
         if flag("warm_start", self.warm_start) and hasattr(self, "components_"):
             name, init = "The warm start's components_", self.components_
         if isinstance(init, str):
-            init, n_components = choice(name, init, _INITS), n_components or view.width
+            is_wide = view.width > (_WIDE_IF_SPARSE if is_sparse(view.source) else _WIDE)
+            init = choice(name, init, _INITS)
+            n_components = n_components or (_COMPONENTS_IF_WIDE if is_wide else view.width)
         else:
             init = matrix(name, init, view.width)
             if n_components not in (None, len(init)):
@@ -326,6 +273,14 @@ class NeighborhoodComponentsAnalysis(
             seed=seed_of(self.random_state),
         )
 
+    def _options(self) -> dict[str, Any]:
+        selects = unless("auto", flag)("select", self.select)
+        keeps_columns = self.alpha == 0 or not isinstance(self.init, str)
+        return {
+            "selects": False if selects is None and keeps_columns else selects,
+            "fills_gaps": choice("missing", self.missing, ("error", "allow")) == "allow",
+        }
+
     def _new_view(self, X: Any) -> View:
         if not hasattr(self, "components_"):  # scikit-learn's check takes longer than a small call
             check_is_fitted(self, "components_")
@@ -337,9 +292,6 @@ class NeighborhoodComponentsAnalysis(
             )
         require_columns(view, view.width, getattr(self, "feature_names_in_", None))
         return view
-
-    def _projection(self, scaling: Scaling) -> LinearProjection:
-        return LinearProjection(scaling, self.components_.T, np.zeros(len(self.components_)))
 
     @fill_docstring(X=TABLE)
     def transform(self, X: Any) -> Any:
@@ -359,7 +311,9 @@ class NeighborhoodComponentsAnalysis(
             Zarr input.
         """
         view = self._new_view(X)
-        linear = self._projection(Scaling.identity(view.width))
+        linear = LinearProjection(
+            Scaling.identity(view.width), self.components_.T, np.zeros(len(self.components_))
+        )
         embedded = after_cleaning(self.cleaner_, linear).apply(view)
         if is_lazy(embedded) and self._gives_frames:  # scikit-learn's frames are never lazy
             return self._as_output(computed(embedded)[0], [view], None)
@@ -370,36 +324,13 @@ class NeighborhoodComponentsAnalysis(
         return len(self.components_)
 
 
-class _NCASupport(SearchSupport):
-    learns_classes = True
-    needs_frames = False
-
-    def __init__(self, estimator: Any) -> None:
-        super().__init__(estimator)
-        self.needs_finite_values = estimator.missing != "allow"
-
-    def for_fold(self, train: RowSelection) -> Any:
-        if type(self.estimator) is not NeighborhoodComponentsAnalysis:
-            return super().for_fold(train)
-        from distmv.neighbors._classifier import NCAClassifier  # which derives from this module's
-
-        return NCAClassifier(**self.estimator.get_params())  # a metric's natural score is its vote
-
-
-def _classes(labels: View) -> Array:
-    classes, sizes = find_classes(labels)
-    if len(classes) < 2:
-        raise ValueError(f"y has only one class, {classes[0].item()!r}. NCA needs at least two.")
-    if sizes.max() < 2:
-        raise ValueError("Every label in y is different, so no row has a classmate to be near.")
-    return classes
-
-
-def _warn_if_unfinished(ascent: AscentState, plan: NCAPlan, settings: AscentSettings) -> None:
+def _warn_if_unfinished(
+    ascent: AscentState, plan: NCAPlan, settings: AscentSettings, is_warm: bool
+) -> None:
     n_rows, curve = plan.n_ascent_rows, ascent.curve
     shortfall = (0 if settings.logarithm else 1) - curve[-1] / n_rows
     remedy = "If init is an array, its scale may not suit the data; else check the labels."
-    if np.ptp(curve) <= 1e-9 * n_rows and shortfall > 1e-3:
+    if np.ptp(curve) <= 1e-9 * n_rows and shortfall > 1e-3 and not is_warm:
         warn(f"NCA never left its starting point. {remedy}", ConvergenceWarning)
     elif ascent.perplexity > 0.9 * n_rows > 20:
         warn(

@@ -11,9 +11,9 @@ from distmv._data.study import Study
 from distmv._data.summary import summarise_views
 from distmv._knn.search import require_room_for_neighbors
 from distmv._linalg.columns import Scaling
-from distmv._nca.columns import Columns
+from distmv._nca.data.columns import Columns
+from distmv._nca.data.rows import LabelledRows, Preparation
 from distmv._nca.objective import Objective, evaluation_work
-from distmv._nca.rows import LabelledRows, Preparation
 from distmv._utils.arrays import Array, float_type
 from distmv._utils.parameters import choice, integer, matrix
 

@@ -16,7 +16,7 @@ from distmv._blocks.runner import gather_rows, map_rows, reduce_rows
 from distmv._blocks.threads import single_threaded_blas
 from distmv._knn.index import SearchIndex
 from distmv._knn.points import Points
-from distmv._nca.rows import Block
+from distmv._nca.data.rows import Block
 from distmv.datasets import make_shared_signal
 from tests.samples import chunkings
 

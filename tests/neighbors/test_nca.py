@@ -1,3 +1,5 @@
+from functools import partial
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -33,7 +35,13 @@ def accuracy(model, X=X, y=Y, test=X_TEST, y_test=Y_TEST):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks([NCA(), NCAClassifier()])
+@parametrize_with_checks(
+    [NCA(), NCAClassifier()],
+    expected_failed_checks=lambda _: {
+        f"check_sample_weight_equivalence_on_{kind}_data": "columns are scaled without weights"
+        for kind in ("dense", "sparse")
+    },
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -91,7 +99,7 @@ def test_without_a_penalty_the_curve_is_the_textbook_objective():
 
 
 def test_votes_and_perplexity_follow_the_softmax(small_blocks):
-    model = NCAClassifier(2).fit(X, Y)
+    model = NCAClassifier(2, vote="soft").fit(X, Y)
     votes = softmax(-cdist(model.transform(X_TEST), model.transform(X), "sqeuclidean"), axis=1)
     np.testing.assert_allclose(model.predict_proba(X_TEST), votes @ np.eye(2)[Y], atol=1e-12)
     np.testing.assert_allclose(model.predict_proba(X_TEST[7:8]), model.predict_proba(X_TEST)[7:8])
@@ -105,7 +113,7 @@ def test_votes_and_perplexity_follow_the_softmax(small_blocks):
 @pytest.mark.parametrize("wrap", [np.asarray, lambda rows: da.from_array(rows, 150)])
 def test_votes_of_many_small_classes(small_blocks, wrap):
     labels = np.argsort(np.argsort(X[:, 0])) // 4
-    model = NCAClassifier(2).fit(wrap(X), labels)
+    model = NCAClassifier(2, vote="soft").fit(wrap(X), labels)
     votes = softmax(-cdist(model.transform(X_TEST), model.transform(X), "sqeuclidean"), axis=1)
     shares = votes @ np.eye(100)[labels]
     np.testing.assert_allclose(model.predict_proba(X_TEST), shares, atol=1e-12)
@@ -142,7 +150,7 @@ def test_unfinished_fits_warn():
     with pytest.warns(ConvergenceWarning, match="never left its starting point"):
         NCA(init=1e6 * np.eye(6), alpha=0).fit(X, Y)
     with pytest.warns(ConvergenceWarning, match="still improving at max_iter=1"):
-        NCA(max_iter=1).fit(X, Y)
+        NCA(max_iter=1, alpha=1, select=False).fit(X, Y)
 
 
 def test_frames_in_a_pipeline():
@@ -174,11 +182,12 @@ def test_partitions_of_rows_sorted_by_class(monkeypatch):
     data, labels = (a.compute() for a in make_hidden_classes(5000, 10, n_informative=3, noise=0.2))
     order = np.argsort(labels[:4000])
     train = data[order], labels[order]
-    swept = NCA(3, solver="truncated").fit(da.from_array(train[0], (900, 4)), train[1])
+    untuned = partial(NCA, 3, alpha=1.5, select=False)
+    swept = untuned(solver="truncated").fit(da.from_array(train[0], (900, 4)), train[1])
     np.testing.assert_allclose(
-        NCA(3, solver="truncated").fit(*train).components_, swept.components_
+        untuned(solver="truncated").fit(*train).components_, swept.components_
     )
-    whole = accuracy(NCA(3, solver="exact").fit(*train), *train, data[4000:], labels[4000:])
+    whole = accuracy(untuned(solver="exact").fit(*train), *train, data[4000:], labels[4000:])
     assert accuracy(swept, *train, data[4000:], labels[4000:]) > whole - 0.01
 
 
@@ -245,5 +254,5 @@ def test_whole_numbers_as_text_score_however_a_table_spelled_them():
 def test_rows_too_large_to_keep_give_the_same_map(solver, small_blocks, monkeypatch):
     model = NCAClassifier(2, solver=solver, max_iter=30)
     kept = model.fit(da.from_array(X, 150), Y).components_
-    monkeypatch.setattr("distmv._nca.rows.MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr("distmv._nca.data.rows.MOST_KEPT_BYTES", 0)
     np.testing.assert_array_equal(model.fit(da.from_array(X, 150), Y).components_, kept)

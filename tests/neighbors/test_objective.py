@@ -87,3 +87,9 @@ def test_any_chunking(small_blocks, rows, columns, label_rows, n_neighbors):
 def test_sparse_rows():
     thin = np.where(X > 0.5, X, 0)
     assert_close(nca_objective(X[:2], sp.csr_array(thin), Y), dense_objective(X[:2], thin, Y, "l1"))
+
+
+def test_many_rows_find_the_same_neighbours_through_boxes(monkeypatch):
+    monkeypatch.setattr("distmv._nca.objective._LEAST_BOXED_ROWS", 0)
+    found = nca_objective(X[:5] / 3, X, Y, n_neighbors=20)
+    assert_close(found, dense_objective(X[:5] / 3, X, Y, "l1", 20))

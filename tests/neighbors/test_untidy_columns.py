@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from sklearn.datasets import load_wine
 
 import distmv
-from distmv._nca import columns
+from distmv._nca.data import columns
 from distmv.model_selection import cross_val_score
 from distmv.neighbors import NCAClassifier
 from tests.samples import quiet_signal
@@ -18,7 +18,7 @@ FORMS = [np.asarray, sp.csr_array, lambda rows: da.from_array(rows, (70, -1))]
 
 
 def untuned(**settings):
-    return NCAClassifier(**{"alpha": 1} | settings)
+    return NCAClassifier(**{"alpha": 1, "select": False, "vote": "soft"} | settings)
 
 
 def spoilt(rows, value, share=0.02, seed=0):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ from distmv._blocks.patterns import (
 from distmv._blocks.runner import rows_within
 from distmv._blocks.sources import Source
 from distmv._data.labels import encode
-from distmv._nca.columns import Columns
+from distmv._linalg.columns import Scaling
+from distmv._nca.data.columns import Columns
 from distmv._utils.arrays import (
     Array,
     HoldsArrays,
@@ -43,28 +44,48 @@ class Block(HoldsArrays):
     rows: Rows  # scaled; sparse rows are not fully centred, which no distance can tell
     labels: Array
     copies: Array
+    log_weights: Array = field(default_factory=lambda: np.empty(0))  # base 2; empty if all are 1
+
+    @property
+    def weights(self) -> Array:
+        return np.exp2(self.log_weights) if len(self.log_weights) else np.ones(len(self.labels))
+
+    def take(self, rows: Any) -> "Block":
+        log_weights = self.log_weights[rows] if len(self.log_weights) else self.log_weights
+        return Block(self.rows[rows], self.labels[rows], self.copies[rows], log_weights)
 
 
 @dataclass(frozen=True)
 class Preparation:
+    """Turns rows of X, y and any weights into a `Block`."""
+
     columns: Columns
     classes: Array
     dtype: Any
     # Whether a row's exact copies are left out with it. Else they make its class trivial to guess.
     without_copies: bool
+    kept: Array | None = None  # the numbers of the columns, if some are left out
 
-    def __call__(self, rows: Rows, labels: Array, first: int = 0) -> Block:
-        cleaner, scaling = self.columns.cleaner, self.columns.scaling
-        rows = rows if cleaner is None else cleaner(rows)
+    @property
+    def deviation(self) -> Array:
+        return self.columns.deviation if self.kept is None else self.columns.deviation[self.kept]
+
+    def __call__(self, tables: list[Rows], first: int = 0) -> Block:
+        (rows, labels, *weights), scaling = tables, self.columns.scaling
+        rows = rows if self.columns.cleaner is None else self.columns.cleaner(rows)
+        numbers = np.arange(first, first + len(labels))
+        # A chance collision of 32 bits only drops one pair.
+        copies = fingerprints(rows) >> 32 if self.without_copies else numbers
+        if self.kept is not None:
+            rows = rows[:, self.kept]
+            scaling = Scaling(scaling.shift[self.kept], scaling.factor[self.kept])
         if sp.issparse(rows):
             offset = np.abs(scaling.shift * scaling.factor) > 1
             scaled = scaling.keeping_sparse(rows, offset).astype(self.dtype)
         else:
             scaled = scaling(rows, self.dtype)
-        numbers = np.arange(first, first + len(labels))
-        # A chance collision of 32 bits only drops one pair.
-        copies = fingerprints(rows) >> 32 if self.without_copies else numbers
-        return Block(scaled, encode(self.classes, labels), copies.astype(np.int32))
+        log_weights = np.log2(weights[0] if weights else []).astype(self.dtype)
+        return Block(scaled, encode(self.classes, labels), copies.astype(np.int32), log_weights)
 
 
 def lies_on_grid(sample: Rows) -> bool:
@@ -76,12 +97,11 @@ def lies_on_grid(sample: Rows) -> bool:
 
 
 def _prepare_block(preparation: Preparation, reads: list[list[Rows]], rows: slice) -> Block:
-    values, labels = stack_tables(reads)
-    return preparation(values, labels, rows.start)
+    return preparation(stack_tables(reads), rows.start)
 
 
 class LabelledRows:
-    """Blocks of prepared rows: all those of `data` (X and y), or the sorted `numbers` of them."""
+    """Blocks of prepared rows: those of `data` (X, y and any weights), or its sorted `numbers`."""
 
     def __init__(
         self,
@@ -93,7 +113,7 @@ class LabelledRows:
         self.data, self.preparation, self.new_graph = data, preparation, new_graph
         self.numbers = numbers
         self.n_rows = data[0].shape[0] if numbers is None else len(numbers)
-        self.width = int(data[0].shape[1])
+        self.width = len(preparation.deviation)
         self.row_bytes = sources.scaled_row_bytes(data[0], preparation.dtype)
         # Block edges come from the shape alone, since even rounding steers the optimiser.
         size = max(self.row_bytes, sources.row_bytes(data[0]))

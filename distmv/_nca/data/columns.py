@@ -11,7 +11,7 @@ from distmv._blocks.runner import gather_rows, reduce_rows
 from distmv._data.summary import summarise_views
 from distmv._data.views import View, require_finite
 from distmv._linalg.columns import ColumnStats, Scaling
-from distmv._nca.cleaning import Cleaner, no_bounds
+from distmv._nca.data.cleaning import Cleaner, no_bounds
 from distmv._utils.arrays import Array, Rows, dense, tiles
 
 _ORDERED_ROWS = 3000

@@ -1,0 +1,124 @@
+"""The nearest voters of some rows: how they vote, and which vote and which map do best."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distmv._knn.boxes import BoxTree
+from distmv._knn.points import Points
+from distmv._nca.data.rows import Block
+from distmv._utils.arrays import Array, HoldsArrays
+from distmv._utils.caching import cached_property
+
+# In order of preference, where they do about equally well.
+_VOTES: list[str | int] = ["soft", 5, 9, 15, 3, 1, 25, 45, 75, 125]
+MOST_POLLED = 125
+_JUDGING_NEIGHBORS = 15
+# The soft vote is judged on the nearest rows only if the last of them has less of it than this.
+_NEGLIGIBLE_SHARE = 1e-3
+
+
+@dataclass(frozen=True)
+class Poll(HoldsArrays):
+    """For each query, its nearest voters. A place that none fills has no weight."""
+
+    distances: Array  # squared
+    keys: Array  # which settle ties
+    labels: Array
+    weights: Array
+
+    def __add__(self, other: "Poll") -> "Poll":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Poll(*map(np.hstack, pairs)).in_order(self.keys.shape[1])
+
+    def in_order(self, count: int | None = None) -> "Poll":
+        order = np.lexsort((self.keys, self.distances))[:, :count]
+        return Poll(*[np.take_along_axis(part, order, axis=1) for part in vars(self).values()])
+
+
+@dataclass(frozen=True)
+class VoterIndex(HoldsArrays):
+    tree: BoxTree
+    labels: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, voters: Block, first: int = 0) -> "VoterIndex":
+        # Ties go by a hash of the row number, or they would favour a sorted table's first class.
+        places = np.arange(len(voters.labels))
+        keys = ((first + places) * 0x4F1BBCDD % 2**31) << 32 | places
+        tree = BoxTree.of(Points.of(voters.rows, 0, voters.copies), keys)
+        return cls(tree, voters.labels, voters.weights)
+
+    def poll(self, queries: Points, count: int) -> Poll:
+        found = self.tree.nearest(queries, count)
+        is_filled = found.distances < np.inf
+        places = (found.numbers & 0xFFFFFFFF) * is_filled
+        weights = self.weights[places] * is_filled
+        return Poll(found.distances, found.numbers, self.labels[places], weights)
+
+
+def tally(labels: Array, weights: Array, n_classes: int) -> Array:
+    """For each row, the sum of the weights in each class."""
+    cells = labels + n_classes * np.arange(len(labels))[:, None]
+    totals = np.bincount(cells.ravel(), weights.ravel(), len(labels) * n_classes)
+    return totals.reshape(len(labels), n_classes)
+
+
+class HeldOut:
+    """Rows of known class, and their nearest voters, among which they are not."""
+
+    def __init__(self, poll: Poll, truth: Array, weights: Array) -> None:
+        self.poll, self.weights = poll.in_order(), weights
+        labels = np.column_stack([truth, self.poll.labels]).astype(np.int64)
+        if labels.max() > labels.shape[1]:  # each row needs numbers only for the classes it meets
+            cells = labels + (labels.max() + 1) * np.arange(len(labels))[:, None]
+            labels = np.unique(cells, return_inverse=True)[1].reshape(cells.shape)
+            labels -= labels.min(axis=1, keepdims=True)
+        self._truth, self._labels, self._n_classes = labels[:, 0], labels[:, 1:], labels.max() + 1
+
+    def _votes(self, strengths: Array) -> Array:
+        count = strengths.shape[-1]
+        weights = self.poll.weights[:, :count] * strengths
+        return tally(self._labels[:, :count], weights, self._n_classes)
+
+    @cached_property
+    def scores(self) -> Array:
+        """Minus the Brier score of a vote by rank, which is smoother than accuracy."""
+        votes = self._votes(1 / np.arange(2, 2 + min(_JUDGING_NEIGHBORS, self._labels.shape[1])))
+        shares = votes / np.maximum(votes.sum(axis=1, keepdims=True), 1e-300)
+        shares[np.arange(len(shares)), self._truth] -= 1
+        return np.asarray(-np.square(shares).sum(axis=1))
+
+    def is_right(self, vote: str | int) -> Array:
+        strengths = self._soft if isinstance(vote, str) else np.ones(vote)
+        return np.asarray(self._votes(strengths).argmax(axis=1) == self._truth, np.float64)
+
+    @cached_property
+    def _soft(self) -> Array:
+        distances = np.minimum(self.poll.distances, 1e300)
+        return np.asarray(np.exp(distances[:, :1] - distances))
+
+    def can_judge(self, vote: str | int) -> bool:
+        if isinstance(vote, str):
+            return bool(np.mean(self._soft[:, -1] / self._soft.sum(axis=1)) < _NEGLIGIBLE_SHARE)
+        return bool(self.poll.weights[:, vote - 1].any())
+
+
+def standard_gain(gains: Array, weights: Array) -> float:
+    """The weighted mean of the rows' gains, in standard errors."""
+    mean = np.average(gains, weights=weights)
+    return float(mean * weights.sum() / (np.linalg.norm(weights * (gains - mean)) + 1e-9))
+
+
+def best_vote(parts: list[HeldOut], *, may_be_soft: bool) -> str | int:
+    """The first vote that comes within half a standard error of the most accurate one."""
+    weights = np.concatenate([part.weights for part in parts])
+    right = {
+        vote: np.concatenate([part.is_right(vote) for part in parts])
+        for vote in _VOTES[not may_be_soft :]
+        if all(part.can_judge(vote) for part in parts)
+    }
+    best = max(right.values(), key=weights.__matmul__, default=weights)
+    close = (vote for vote, found in right.items() if standard_gain(best - found, weights) <= 0.5)
+    return next(close, "soft")
