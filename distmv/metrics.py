@@ -12,8 +12,8 @@ from distmv._blocks.sources import as_array
 from distmv._data.study import Study
 from distmv._data.views import View, require_columns, require_finite
 from distmv._estimators.docstrings import fill_docstring
-from distmv._linalg.covariance import LoadingStats, mean_correlations, pair_correlations
-from distmv._projections.scores import paired_stats
+from distmv._linalg.covariance import LoadingStats
+from distmv._projections.scores import score_correlations
 from distmv._utils.arrays import Array, Rows
 from distmv._utils.parameters import integer
 from distmv.neighbors import kneighbors
@@ -50,7 +50,8 @@ def correlations(scores: Sequence[Any], by_pair: bool = False) -> Array:
     Returns
     -------
     ndarray of shape (n_components,), or (n_pairs, n_components) with `by_pair`
-        Pearson's correlation of each component.
+        Pearson's correlation of each component. A row of NaN lacks that view, and is left out of
+        its pairs. A pair with no two rows in common has NaN, and is left out of the mean.
 
     Examples
     --------
@@ -67,8 +68,8 @@ def correlations(scores: Sequence[Any], by_pair: bool = False) -> Array:
            [ 1.,  1.],
            [ 1., -1.]])
     """
-    products = paired_stats(_score_views(scores)).products
-    return pair_correlations(products) if by_pair else mean_correlations(products)
+    found = score_correlations(_score_views(scores))
+    return found if by_pair else np.nanmean(found, axis=0)
 
 
 @fill_docstring(scores=_SCORES)

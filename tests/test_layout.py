@@ -13,7 +13,7 @@ LAYERS = [
     ["_linalg"],
     ["_blocks"],
     ["_data"],
-    ["_storage"],
+    ["_preparation", "_storage"],
     ["_importers"],
     ["_kernels"],
     ["_projections"],

@@ -16,6 +16,7 @@ from distmv._cca.problem import Goal, Solution, WhitenedViews, solve_whitened
 from distmv._cca.solvers.iterative import Iteration
 from distmv._cca.solvers.streamed import StreamedProblem, score_products
 from distmv._data.folds import RowFolds
+from distmv._linalg.centred_sums import merge_by_key
 from distmv._linalg.covariance import PairedStats, mean_correlations, pair_correlations
 from distmv._linalg.moments import Moments, add_sums
 from distmv._projections.base import Projection
@@ -86,7 +87,7 @@ class FoldIterations:
         work = sum(projection.row_work for projection in max(maps, key=len))
         sources = [*sampled.sources, folds.source]
         self._held_out = reduce_rows(
-            _held_out_block, _merge, sources, maps, row_work=work, small_results=True
+            _held_out_block, merge_by_key, sources, maps, row_work=work, small_results=True
         )
 
     def scorer(self, fold: int) -> FoldScorer:
@@ -125,9 +126,3 @@ def _held_out_block(
             pairs = zip(projections, blocks, strict=False)
             stats[fold] = PairedStats.of([project(block[inside]) for project, block in pairs])
     return stats
-
-
-def _merge(first: dict[int, PairedStats], second: dict[int, PairedStats]) -> dict[int, PairedStats]:
-    return (
-        first | second | {fold: first[fold] + second[fold] for fold in first.keys() & second.keys()}
-    )

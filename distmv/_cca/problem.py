@@ -14,8 +14,10 @@ import numpy as np
 
 from distmv._blocks.sources import Source
 from distmv._data.summary import ViewSummary
+from distmv._data.views import RowContext
 from distmv._linalg.covariance import mean_correlations, score_norms
 from distmv._linalg.lanczos import TOLERANCE
+from distmv._linalg.moments import Centring
 from distmv._projections.base import Projection
 from distmv._projections.regression import Regression, Scored
 from distmv._utils.arrays import Array
@@ -43,6 +45,7 @@ class WhitenedViews(ABC):
     """The whitened views, in coordinates x whose squared length is `xᵀ apply_metric(x)`."""
 
     sizes: list[int]
+    context: RowContext | None  # for a criterion that reads the rows
     is_euclidean: bool  # whether `apply_metric` is the identity
     tolerance = TOLERANCE  # of the eigenvectors' residuals
 
@@ -102,11 +105,12 @@ class Solution:
 
     weights: list[Array]
     correlations: Array
+    effects: list[Array]  # of any confounds on the scores
     report: Any = None  # what an iterative criterion says of its run
 
     @classmethod
     def normalised(
-        cls, weights: list[Array], products: Array, skews: Array, count: int
+        cls, weights: list[Array], products: Array, skews: Array, centring: Centring
     ) -> "Solution":
         """Scale and orient raw weights, given their scores' products and skews."""
         norms = score_norms(products)
@@ -114,9 +118,11 @@ class Solution:
             raise too_few_shared(int(np.argmin((norms > 0).all(axis=0))), norms.shape[1])
         signs = agreeing_signs(products)
         signs *= np.where((signs * skews / norms).sum(axis=0) < 0, -1, 1)
-        factors = signs * np.sqrt(count) / norms
+        factors = signs * np.sqrt(centring.counts)[:, None] / norms
         scaled = [w * factor for w, factor in zip(weights, factors, strict=True)]
-        return cls(scaled, mean_correlations(products * signs * signs[:, None]))
+        # The exact solver's weights have its scores stacked beneath them.
+        effects = [e @ w[: e.shape[1]] for e, w in zip(centring.effects, scaled, strict=True)]
+        return cls(scaled, mean_correlations(products * signs * signs[:, None]), effects)
 
 
 def agreeing_signs(products: Array) -> Array:
@@ -137,6 +143,7 @@ class Problem(ABC):
 
     names: list[str]
     samples: list[ViewSummary | None]  # the same training rows of each view; None for a Gram matrix
+    context: RowContext | None
     tolerance = TOLERANCE
 
     @abstractmethod
@@ -153,7 +160,7 @@ class Problem(ABC):
         """Of the views, whose rows are `sources`, on the scores. A Gram matrix has no columns."""
         if len(summaries := list(filter(None, self.samples))) < len(sources):
             return None
-        return Regression.of(sources, summaries, self.training_scores(solution))
+        return Regression.of(sources, summaries, self.training_scores(solution), self.context)
 
     def solve(self, goal: Goal) -> Solution:
         whitened = self.whiten(goal)

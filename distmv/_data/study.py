@@ -1,13 +1,15 @@
 """A study: the views of one call, and what is known of their rows, checked against each other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from distmv._blocks.sources import Source
+from distmv._data.confound_columns import Confound, as_confounds
 from distmv._data.folds import RowSelection
 from distmv._data.labels import as_labels
 from distmv._data.pairing import require_paired
+from distmv._data.row_ids import PLAIN
 from distmv._data.views import View, as_view
 
 
@@ -18,6 +20,7 @@ class Study:
     given_views: list[View | None]  # None for a view that is absent
     # One value for each row, by the name of its argument, such as "y" or "groups".
     annotations: dict[str, View]
+    confounds: Sequence[Confound] = ()
 
     @classmethod
     def of_views(cls, views: Any, *, allow_absent: bool = False, **annotations: Any) -> "Study":
@@ -40,9 +43,12 @@ class Study:
     @classmethod
     def of(cls, views: Mapping[str, Any], annotations: Mapping[str, Any]) -> "Study":
         """From tables by the names that errors are to give them."""
+        given = {name: data for name, data in annotations.items() if data is not None}
+        confounds = as_confounds(given.pop("confounds", None))
         study = cls(
             [None if data is None else as_view(data, name) for name, data in views.items()],
-            {name: as_labels(data, name) for name, data in annotations.items() if data is not None},
+            {name: as_labels(data, name) for name, data in given.items()},
+            confounds,
         )
         if not study.views:
             raise ValueError("No view was given.")
@@ -60,8 +66,8 @@ class Study:
 
     @property
     def tables(self) -> list[View]:
-        """The views that are present, then the annotations."""
-        return [*self.views, *self.annotations.values()]
+        """The views that are present, then the annotations and the confounds."""
+        return [*self.views, *self.annotations.values(), *self.confounds]
 
     @property
     def sources(self) -> list[Source]:
@@ -78,10 +84,16 @@ class Study:
     def with_sources(self, sources: Sequence[Source]) -> "Study":
         """The same names on other rows, with a source for each of `tables`, and no row IDs."""
         pairs = zip(self.tables, sources, strict=True)
-        tables = (View(table.name, source, table.columns) for table, source in pairs)
+        bare: dict[str, Any] = {"index": None, "partitions": None, "origin": PLAIN}
+        tables: Iterator[Any] = (replace(table, source=source, **bare) for table, source in pairs)
         views = [view and next(tables) for view in self.given_views]
-        return Study(views, dict(zip(self.annotations, tables, strict=True)))
+        return Study(views, {name: next(tables) for name in self.annotations}, list(tables))
 
     def take(self, rows: RowSelection) -> "Study":
         """These rows, lazily where they are lazy."""
-        return self.with_sources([rows.take(source) for source in self.sources])
+        taken = self.with_sources([rows.take(source) for source in self.sources])
+        if (context := self.views[0].context) is None:
+            return taken
+        weight = context.total_weight * len(rows) / self.n_rows
+        context = replace(context, source=rows.take(context.source), total_weight=weight)
+        return replace(taken, given_views=[replace(view, context=context) for view in taken.views])

@@ -55,10 +55,12 @@ def summarise_views(
     direct = not any(map(is_lazy, sources)) and all(kept is None for kept in columns)
     order = np.argsort(numbers[:0] if direct else numbers)
     narrow = sum(view.width for view in views) <= _WIDEST_SMALL_STATS
-    state = (numbers[order], names, columns)
+    context = views[0].context  # which has the statistics, if the views were prepared
+    state = (numbers[order], [] if context else names, columns)
     stats, parts = reduce_rows(
         _summarise_block, _merge_summaries, sources, state, small_results=narrow
     )
+    stats = context.stats if context else stats
     if direct:
         return [
             ViewSummary(view_stats, source[numbers])
@@ -77,8 +79,8 @@ def _summarise_block(
 ) -> _Partial:
     numbers, names, columns = state
     with np.errstate(invalid="ignore", over="ignore"):
-        stats = [ColumnStats.of(block) for block in blocks]
-    for block, name, block_stats in zip(blocks, names, stats, strict=True):
+        stats = [ColumnStats.of(block) for block in blocks[: len(names)]]
+    for block, name, block_stats in zip(blocks, names, stats, strict=False):
         if not np.isfinite(block_stats.products).all():
             require_finite(block, name, rows.start)
             raise ValueError(f"{name} has values too large to square. Rescale it.")

@@ -13,7 +13,20 @@ import scipy.sparse as sp
 from distmv._blocks.ordering.frames import Partitions, with_fixed_order
 from distmv._blocks.sources import MarkedLayer, Reader, Source, is_lazy, marked, plain_source
 from distmv._data.row_ids import PLAIN, Origin, trace
+from distmv._linalg.columns import ColumnStats
+from distmv._linalg.partialling import RowDesign
 from distmv._utils.arrays import Rows, plain_rows
+
+
+@dataclass(frozen=True)
+class RowContext:
+    """What the prepared views of a fit share: how their rows count, and what is known of them."""
+
+    source: Source
+    design: RowDesign  # which reads it
+    total_weight: float  # of the view that has most
+    stats: list[ColumnStats]  # for each view, of its observed cells
+    samples: list[Rows]  # for each view, some of the rows that count
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,7 @@ class View:
     index: Any = None  # the row IDs: a pandas index, a source or a `Selection`
     partitions: Partitions | None = None  # a Dask frame's, whose index has a type and divisions
     origin: Origin = PLAIN
+    context: RowContext | None = None
 
     @property
     def n_rows(self) -> int:
@@ -208,8 +222,19 @@ def require_finite(block: Rows, name: str, first_row: int) -> None:
         row, column = np.searchsorted(block.indptr, entry, "right") - 1, block.indices[entry]
     else:
         row, column = np.argwhere(~np.isfinite(values))[0]
-    kind = "NaN" if np.isnan(block[row, column]) else "infinity"
-    raise ValueError(f"{name} contains {kind} at row {first_row + row}, column {column}.")
+    place = f"at row {first_row + row}, column {column}"
+    if not np.isnan(block[row, column]):
+        raise ValueError(f"{name} contains infinity {place}.")
+    raise ValueError(f'{name} contains NaN {place}. Only a model with missing="allow" takes gaps.')
+
+
+def with_context(sources: Sequence[Source], context: RowContext | None) -> list[Source]:
+    """The sources of a pass, whose last block is then the context's."""
+    return [*sources, context.source] if context else list(sources)
+
+
+def design_of(context: RowContext | None) -> RowDesign | None:
+    return None if context is None else context.design
 
 
 def finite_rows(name: str, blocks: list[Rows], rows: slice) -> Rows:

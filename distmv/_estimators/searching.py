@@ -70,13 +70,14 @@ class SearchSupport:
         """The offered arguments as the method takes them. Only hints are ever left out."""
         if not offered:
             return {}
+        hints = ("sample_weight",) if method == "score" else _HINTS
         named = signature(getattr(self.estimator, method)).parameters
         # A subclass's `**kwargs` go to our method. Those of scikit-learn's wrappers go anywhere.
         takes_any = self.takes_views and any(p.kind is p.VAR_KEYWORD for p in named.values())
         return {
             name: value
             for name, value in offered.items()
-            if name not in _HINTS or name in named or takes_any
+            if name not in hints or name in named or takes_any
         }
 
     def call(self, method: str, /, *data: Any, **offered: Any) -> Any:

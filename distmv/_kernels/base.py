@@ -22,6 +22,8 @@ class Kernel(ABC):
     is_linear: ClassVar[bool] = False
     # The view holds the kernel's values, and a reference is some of its column numbers.
     is_precomputed: ClassVar[bool] = False
+    # It has a meaning only for values as they came, such as counts, and not for residuals.
+    keeps_values: ClassVar[bool] = False
     # What a user supplies is checked for symmetry, never assumed to have it.
     surely_symmetric: ClassVar[bool] = True
 

@@ -160,6 +160,7 @@ class ChiSquared(_ExponentialOfDistance):
     """exp(-gamma Σ (x - y)² / (x + y))"""
 
     name = "chi2"
+    keeps_values = True
     chi_squared = True
 
     @classmethod
@@ -171,6 +172,7 @@ class AdditiveChiSquared(AdditiveKernel):
     """-Σ (x - y)² / (x + y)"""
 
     name = "additive_chi2"
+    keeps_values = True
     chi_squared = True
 
     def finish(self, distances: Array) -> None:
@@ -181,6 +183,7 @@ class Precomputed(Kernel):
     """Row i of the view holds k(xᵢ, ·) for every training row."""
 
     name = "precomputed"
+    keeps_values = True
     is_precomputed, surely_symmetric = True, False
 
     @classmethod
@@ -206,6 +209,7 @@ class CallableKernel(Kernel):
     """A user's `function(X, Y, **keywords)` on whole blocks of rows."""
 
     name = "callable"
+    keeps_values = True
     surely_symmetric = False
     function: Callable[..., Any]
     keywords: dict[str, Any]

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from distmv._utils.arrays import Array
 
 
 @dataclass(frozen=True)
 class CentredSums(ABC):
-    count: int
+    count: float  # of the rows, or their total weight
     mean: Array
     products: Array  # Σ product(x - mean)
 
@@ -23,3 +23,7 @@ class CentredSums(ABC):
         between = self.product(gap) * (self.count * other.count / count)
         mean = self.mean + gap * (other.count / count)
         return type(self)(count, mean, self.products + other.products + between)
+
+
+def merge_by_key(first: dict[Any, Any], second: dict[Any, Any]) -> dict[Any, Any]:
+    return first | second | {key: first[key] + second[key] for key in first.keys() & second.keys()}

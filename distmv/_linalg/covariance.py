@@ -14,16 +14,18 @@ class PairedStats(CentredSums):
     """Means of shape (n_views, n_components), and products of (n_views, n_views, n_components)."""
 
     @classmethod
-    def of(cls, scores: Sequence[Array]) -> "PairedStats":
+    def of(cls, scores: Sequence[Array], weights: Array | None = None) -> "PairedStats":
         # Each component's scores lie together, where NumPy's loops are fast.
         stacked = np.empty((len(scores), *scores[0].shape[::-1]))
         for view, view_scores in enumerate(scores):
             stacked[view] = view_scores.T
         origin = stacked[..., 0].copy()  # a constant score then has no variance at all
         stacked -= origin[..., None]
-        mean = stacked.mean(axis=2)
+        count = stacked.shape[2] if weights is None else weights.sum()
+        mean = stacked.mean(axis=2) if weights is None else stacked @ weights / count
         stacked -= mean[..., None]
-        return cls(stacked.shape[2], origin + mean, np.einsum("ikn,jkn->ijk", stacked, stacked))
+        weighted = stacked if weights is None else stacked * weights
+        return cls(count, origin + mean, np.einsum("ikn,jkn->ijk", weighted, stacked))
 
     def product(self, deviation: Array) -> Array:
         return np.asarray(deviation[:, None] * deviation)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from distmv._linalg.blas import add_gram, matmul, mirror
+from distmv._linalg.partialling import RowDesign
 from distmv._utils.arrays import Array, Rows, slices_of, spans
 
 _FEATURE_TILE_BYTES = 16 * 2**20
@@ -40,10 +41,18 @@ def feature_tile(feature_map: FeatureMap, rows: Rows) -> Array:
     return features
 
 
-def moment_sums(maps: Sequence[FeatureMap], views: Sequence[Rows]) -> Array:
-    """Σ f fᵀ over the rows, as a packed triangle, for f = (φ₁, ..., φₘ, ‖φ₁‖², ..., ‖φₘ‖², 1)."""
+def moment_sums(
+    maps: Sequence[FeatureMap], views: Sequence[Rows], design: RowDesign | None = None
+) -> Array:
+    """Σ f fᵀ over the rows, as a packed triangle, for f = (φ₁, ..., φₘ, ‖φ₁‖², ..., ‖φₘ‖², 1).
+
+    A `design` reads the last of `views`. It scales the rows, and its regressors replace the 1.
+    """
     parts = slices_of([feature_map.size for feature_map in maps])
-    width, dtype = parts[-1].stop + len(maps) + 1, moment_precision(maps)
+    width, dtype = (
+        parts[-1].stop + len(maps) + (design.n_columns if design else 1),
+        moment_precision(maps),
+    )
     n_rows = views[0].shape[0]
     tile_rows = min(max(_FEATURE_TILE_BYTES // (width * dtype.itemsize), 512), 4096)
     buffer = np.empty(width * min(tile_rows, n_rows), dtype)
@@ -62,6 +71,12 @@ def moment_sums(maps: Sequence[FeatureMap], views: Sequence[Rows]) -> Array:
                     "ij,ij->j", view_features, view_features, out=features[parts[-1].stop + view]
                 )
             features[-1] = 1
+            if design is not None:
+                roots, regressors = design.scaled(views[-1][start:stop])
+                features[-design.n_columns :] = regressors.T
+                for view, part in enumerate(parts):
+                    features[part] *= (root := roots[:, view].astype(dtype))
+                    features[parts[-1].stop + view] *= root
             add_gram(features, gram)
         packed = pack(gram, uplo="L")[0]
         total = packed if total is None else np.add(total, packed, out=total)
@@ -74,32 +89,74 @@ def add_sums(first: Array, second: Array) -> Array:
 
 
 @dataclass(frozen=True)
+class Centring:
+    """What was removed from each view's features."""
+
+    counts: list[float]  # the total weight of the rows that have the view
+    means: list[Array]
+    effects: list[Array]  # of each regressor but the constant
+
+    @classmethod
+    def of(cls, design: RowDesign, gram: Array, fits: Sequence[Array]) -> "Centring":
+        pairs = list(zip(design.places, fits, strict=True))
+        return cls(
+            [float(gram[places[0], places[0]]) for places, _ in pairs],
+            [fit[places[0]] for places, fit in pairs],
+            [fit[places[1:]] for places, fit in pairs],
+        )
+
+    @classmethod
+    def plain(cls, count: float, means: list[Array]) -> "Centring":
+        return cls([count] * len(means), means, [np.empty((0, len(mean))) for mean in means])
+
+    def along(self, bases: Sequence[Array]) -> "Centring":
+        """Of the centred features' scores along these vectors."""
+        means = [np.zeros(basis.shape[1]) for basis in bases]
+        return Centring(self.counts, means, list(map(np.matmul, self.effects, bases)))
+
+
+@dataclass(frozen=True)
 class Moments:
     """Centred moments of the features of each view."""
 
-    count: int
-    means: list[Array]
+    centring: Centring
     # products[i][j] = Σ (φᵢ - μᵢ)(φⱼ - μⱼ)ᵀ
     products: list[list[Array]]
     # Σ (φ - μ) ‖φ - μ‖² / Σ ‖φ - μ‖², which orients components whatever the order of the rows
     skews: list[Array]
 
+    @property
+    def count(self) -> float:
+        return max(self.centring.counts)
+
+    @property
+    def means(self) -> list[Array]:
+        return self.centring.means
+
     @classmethod
-    def from_sums(cls, sums: Array, sizes: list[int]) -> "Moments":
-        width = sum(sizes) + len(sizes) + 1
-        gram = lapack.dtpttr(width, sums, uplo="L")[0]
-        count = round(gram[-1, -1])
-        mean = gram[-1, :-1] / count
-        gram = gram[:-1, :-1]
-        matmul(mean[:, None], mean[None], gram, scale=-count, add=True)
-        mirror(gram)
-        parts = slices_of(sizes)
+    def from_sums(cls, sums: Array, sizes: list[int], design: RowDesign | None = None) -> "Moments":
+        parts, n_own = slices_of(sizes), sum(sizes) + len(sizes)
+        gram = lapack.dtpttr(n_own + (design.n_columns if design else 1), sums, uplo="L")[0]
+        own, crossed, regressors = gram[:n_own, :n_own], gram[n_own:, :n_own], gram[n_own:, n_own:]
+        if design is None:
+            mean = crossed / (count := round(regressors[0, 0]))
+            matmul(mean.T, mean, own, scale=-count, add=True)
+            centring = Centring.plain(count, [mean[0, part] for part in parts])
+        else:
+            mirror(regressors)
+            columns = [np.r_[part, parts[-1].stop + view] for view, part in enumerate(parts)]
+            fits, fit = design.fits(regressors, [crossed[:, c] for c in columns]), 0 * crossed
+            fit[:, np.concatenate(columns)] = np.hstack(fits)
+            half = crossed - regressors @ fit / 2
+            matmul(np.vstack([fit, half]).T, np.vstack([half, fit]), own, scale=-1, add=True)
+            centring = Centring.of(design, regressors, [fit[:, part] for part in parts])
+        mirror(gram := own)
         products = [[gram[row, column] for column in parts] for row in parts]
         skews = []
         for view, part in enumerate(parts):
             covariance, with_norm = products[view][view], gram[part, parts[-1].stop + view]
             skews.append(
-                (with_norm - 2 * np.einsum("ij,j->i", covariance, mean[part]))
+                (with_norm - 2 * np.einsum("ij,j->i", covariance, centring.means[view]))
                 / (covariance.trace() or 1)
             )
-        return cls(count, [mean[part] for part in parts], products, skews)
+        return cls(centring, products, skews)

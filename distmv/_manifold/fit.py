@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distmv._blocks.memory import LOOP_BYTES, Plan, require_memory
-from distmv._blocks.runner import count_blocks, count_tasks, persisted
+from distmv._blocks.runner import count_blocks, count_tasks, in_memory, persisted
 from distmv._blocks.snapshots import derived, is_worth_copying, lazy_copy
 from distmv._blocks.sources import BLOCK_BYTES, Source, as_dask, is_lazy, row_bytes, task_count
 from distmv._cca.features.columns import ColumnFeatures
@@ -15,7 +15,7 @@ from distmv._cca.problem import Goal, Problem, Solution, WhitenedViews
 from distmv._cca.solvers.moment_pass import stream_moments
 from distmv._cca.solvers.streamed import WhitenedMoments
 from distmv._data.summary import ViewSummary, distinct_rows, sample_row_numbers, summarise_views
-from distmv._data.views import View
+from distmv._data.views import RowContext, View
 from distmv._kernels.catalogue import RBF
 from distmv._kernels.sampled import KernelSettings, choose_kernel
 from distmv._knn.search import search_work, uses_tree
@@ -167,6 +167,7 @@ class GraphProblem(Problem):
     features: list[Source]  # the functions on all the training rows
     coupled: Moments  # what the joint problem is solved on
     scored: Moments  # of `features`
+    context: RowContext | None
 
     def whiten(self, goal: Goal) -> WhitenedViews:
         """B = (1 - c) C + c Λ, where the eigenvalues Λ are rescaled to the trace of C."""
@@ -183,10 +184,12 @@ class GraphProblem(Problem):
         return [basis.projection(weights, mean @ weights) for basis, weights, mean in parts]
 
     def training_scores(self, solution: Solution) -> list[Scored]:
-        parts = zip(self.features, solution.weights, self.scored.means, strict=True)
+        parts = zip(
+            self.features, solution.weights, self.scored.means, solution.effects, strict=True
+        )
         return [
-            Scored(features, LinearProjection(Scaling.identity(len(w)), w, mean @ w))
-            for features, w, mean in parts
+            Scored(features, LinearProjection(Scaling.identity(len(w)), w, mean @ w), effects)
+            for features, w, mean, effects in parts
         ]
 
     def embeddings(self, solution: Solution, views: Sequence[View]) -> list[Any]:
@@ -216,7 +219,7 @@ def manifold_problem(
     numbers = sample_row_numbers(
         n_rows, n_sampled if whole else max(n_sampled, plan.graph_rows), seed
     )
-    summaries = summarise_views(views, numbers)
+    summaries, context = summarise_views(views, numbers), views[0].context
     rules = [
         settled_rule(*given, numbers) for given in zip(views, settings, summaries, strict=True)
     ]
@@ -230,19 +233,24 @@ def manifold_problem(
         features = [basis.functions[place] for basis, place in zip(bases, places, strict=True)]
         # On the eigenvectors themselves, two identical views give the plain spectral embedding.
         vectors = [basis.vectors[place] for basis, place in zip(bases, places, strict=True)]
-        scored = _moments(features)
-        coupled = replace(scored, products=[[a.T @ b for b in vectors] for a in vectors])
+        if context is not None:
+            context = replace(context, source=in_memory(context.source))
+            roots = np.sqrt(context.design.weights(context.source))
+            vectors = [roots[:, [view]] * own for view, own in enumerate(vectors)]
+        coupled = scored = _moments(features, context)
+        if not any(map(len, scored.centring.effects)):
+            coupled = replace(scored, products=[[a.T @ b for b in vectors] for a in vectors])
     else:
         maps = [basis.extension() for basis in bases]
         features = [extend.apply(view) for extend, view in zip(maps, views, strict=True)]
         if all(map(is_worth_copying, features)):  # `embedding_` then needs no second search
             features = persisted(*features)
-        coupled = scored = _moments(features)
+        coupled = scored = _moments(features, context)
     samples: list[ViewSummary | None] = [
         ViewSummary(summary.stats, summary.sample[:n_sampled]) for summary in summaries
     ]
     names = [view.name for view in views]
-    return GraphProblem(names, samples, bases, features, coupled, scored)
+    return GraphProblem(names, samples, bases, features, coupled, scored, context)
 
 
 def graph_bases(
@@ -258,9 +266,11 @@ def graph_bases(
     return bases, places
 
 
-def _moments(features: list[Source]) -> Moments:
+def _moments(features: list[Source], context: RowContext | None) -> Moments:
     widths = [functions.shape[1] for functions in features]
-    return stream_moments([ColumnFeatures(Scaling.identity(width)) for width in widths], features)
+    return stream_moments(
+        [ColumnFeatures(Scaling.identity(width)) for width in widths], features, context
+    )
 
 
 def settled_rule(

@@ -15,6 +15,9 @@ from distmv._manifold.extension import GraphProjection
 from distmv._manifold.spectra import GraphRule
 from distmv._nca.data.cleaning import Cleaner
 from distmv._nca.votes import Voters
+from distmv._preparation.columns import ColumnPreparation
+from distmv._preparation.regressors import Regressors, Terms
+from distmv._preparation.study import StudyPreparation
 from distmv._projections.kernel import KernelProjection
 from distmv._projections.linear import LinearProjection
 from distmv._projections.regression import Regression
@@ -109,6 +112,45 @@ RECORDS = {
             "score_means": Field("score_means", None),
         },
     ),
+    "study_preparation": Record(
+        StudyPreparation,
+        {
+            "regressors": Field("regressors"),
+            "allows_missing": Field("allows_missing"),
+            "views": Field("columns"),
+            "most_gaps": Field("most_gaps"),
+            "score_effects": Field("score_effects"),
+        },
+    ),
+    "view_preparation": Record(
+        ColumnPreparation,
+        {
+            "mean": Field("mean"),
+            "effects": Field("effects"),
+            "subtracts": Field("subtracts"),
+            "explained": Field("explained"),
+            "precision_factors": Field("mix"),
+            "unique_variances": Field("unique"),
+            "lowest_fill": Field("lowest"),
+        },
+    ),
+    "regressors": Record(
+        Regressors,
+        {
+            "confounds": Field("terms"),
+            "mean": Field("mean"),
+            "whitener": Field("whitener"),
+        },
+    ),
+    "confound": Record(
+        Terms,
+        {
+            "name": Field("name"),
+            "levels": Field("levels"),
+            "span": Field("span"),
+            "knots": Field("knots"),
+        },
+    ),
     "voters": Record(
         Voters,
         {
@@ -141,6 +183,8 @@ _MULTI_VIEW = _EVERY_MODEL | {
     "c": Field("c_", UNSET),
     "scale": Field("scale_", UNSET),
     "cv_correlations": Field("cv_correlations_", None),
+    "preparation": Field("preparation_", None),
+    "confound_names": Field("confound_names_in_", None),
 }
 _KERNEL_MODEL = _MULTI_VIEW | {
     "gamma": Field("gamma_"),

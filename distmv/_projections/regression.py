@@ -2,20 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from distmv._blocks.progress import stage
-from distmv._blocks.runner import reduce_rows
+from distmv._blocks.runner import map_rows, reduce_rows
 from distmv._blocks.sources import Source, plan_blocks, total_work
 from distmv._data.outliers import Bulk
 from distmv._data.summary import ViewSummary, stripes
+from distmv._data.views import RowContext, View, design_of, with_context
 from distmv._linalg.blas import matmul
 from distmv._linalg.columns import Scaling
+from distmv._linalg.partialling import RowDesign
 from distmv._projections.base import Projection
 from distmv._projections.linear import LinearProjection
-from distmv._utils.arrays import Array, Rows, tiles, within
+from distmv._projections.scores import is_absent
+from distmv._utils.arrays import Array, Rows, float_type, tiles, within
 from distmv._utils.caching import cached_property
 
 # A pass may cost about a second, or take this many rows, beyond which more change no coefficient.
@@ -28,11 +32,12 @@ class Scored:
 
     source: Source
     projection: Projection | None = None
+    effects: Array | None = None  # of any confounds, which are yet to be removed
 
 
 @dataclass(frozen=True)
 class Regression:
-    """Centred products over the training rows, from which the fit for any set of views follows."""
+    """Covariances over the training rows, from which the fit for any set of views follows."""
 
     score_products: Array  # (n_views, n_components, n_views, n_components)
     column_products: list[Array]  # for each view, (n_views, n_components, n_columns)
@@ -41,14 +46,20 @@ class Regression:
 
     @classmethod
     def of(
-        cls, sources: Sequence[Source], summaries: Sequence[ViewSummary], scored: Sequence[Scored]
+        cls,
+        sources: Sequence[Source],
+        summaries: Sequence[ViewSummary],
+        scored: Sequence[Scored],
+        context: RowContext | None,
     ) -> "Regression":
         """Rows with a gross outlier, such as a code of -9999, are left out."""
         samples = {id(s): own.sample for s, own in zip(sources, summaries, strict=True)}
         is_whole = all(
             own.sample.shape == s.shape for s, own in zip(sources, summaries, strict=True)
         )
-        if is_whole and all(id(own.source) in samples for own in scored):  # nothing need be read
+        if (
+            is_whole and not context and all(id(own.source) in samples for own in scored)
+        ):  # nothing need be read
             scored = [replace(own, source=samples[id(own.source)]) for own in scored]
             sources = [own.sample for own in summaries]
         tables = list({id(s): s for s in [*sources, *(own.source for own in scored)]}.values())
@@ -58,8 +69,10 @@ class Regression:
                 (place[id(s)], Bulk.of(summary))
                 for s, summary in zip(sources, summaries, strict=True)
             ],
-            [(place[id(own.source)], own.projection) for own in scored],
+            [(place[id(own.source)], own.projection, own.effects) for own in scored],
+            design_of(context),
         )
+        tables = with_context(tables, context)
         count = (scored[0].projection.weights if scored[0].projection else scored[0].source).shape[
             1
         ]
@@ -69,16 +82,33 @@ class Regression:
         if n_rows > (most := max(int(n_rows * _PASS_WORK / total_work(tables, work)), _LEAST_ROWS)):
             plan = within(stripes(n_rows, most, _STRIPES), plan[0].stop)
         gram, *crossed = reduce_rows(_products, _add, tables, state, row_work=work, plan=plan)
-        shape, score_means = (len(scored), count), gram[-1, :-1] / gram[-1, -1]
+        # Each view's scores end with a 1, so each pair is centred on the rows that it has.
+        gram = gram.reshape(len(scored), count + 1, len(scored), count + 1)
+        counts = np.maximum(gram[:, -1:, :, -1:], 1e-300)
+        means = gram[:, :-1, :, -1:] / counts
+        crossed = [
+            part.reshape(len(scored), count + 1, -1) / counts[:, :, view]
+            for view, part in enumerate(crossed)
+        ]
         return cls(
-            (gram[:-1, :-1] - np.outer(score_means, gram[-1, :-1])).reshape(*shape, *shape),
-            [(part[:-1] - np.outer(score_means, part[-1])).reshape(*shape, -1) for part in crossed],
-            [
-                bulk.origin + part[-1] / gram[-1, -1]
-                for (_, bulk), part in zip(state.views, crossed, strict=True)
-            ],
-            score_means.reshape(shape),
+            gram[:, :-1, :, :-1] / counts - means * means.transpose(2, 3, 0, 1),
+            [part[:, :-1] - means[:, :, view] * part[:, -1:] for view, part in enumerate(crossed)],
+            [bulk.origin + crossed[view][view, -1] for view, (_, bulk) in enumerate(state.views)],
+            np.einsum("iki->ik", means[..., 0]).copy(),
         )
+
+    def estimates(self, scores: dict[int, Source], *, has_gaps: bool) -> list[Any]:
+        """Of every view's columns, from the scores of some. With gaps, a row of NaN is absent."""
+        return [self.estimate(view, scores, has_gaps) for view in range(len(self.means))]
+
+    def estimate(self, view: int, scores: dict[int, Source], has_gaps: bool) -> Any:
+        first, *others = tables = list(scores.values())
+        if not has_gaps:
+            mean = sum(others, first) / len(tables) if others else first
+            return self.onto(view, list(scores)).apply(View("scores", mean))
+        width, dtype = len(self.means[view]), float_type(np.result_type(*[t.dtype for t in tables]))
+        state = self, view, list(scores), dtype
+        return map_rows(_estimate_block, tables, state, row_shape=(width,), dtype=dtype)
 
     def onto(self, view: int, given: list[int]) -> LinearProjection:
         """The map from the mean of the `given` views' scores to the columns of `view`."""
@@ -98,31 +128,55 @@ class Regression:
         return LinearProjection(Scaling.identity(len(gram)), weights, middle - self.means[view])
 
 
+def _estimate_block(
+    state: tuple[Regression, int, list[int], Any], blocks: list[Array], rows: slice
+) -> Array:
+    regression, view, given, dtype = state
+    has_view = np.column_stack([~is_absent(block, "scores", rows.start) for block in blocks])
+    out = np.full((len(has_view), len(regression.means[view])), np.nan, dtype)
+    patterns, places = np.unique(np.packbits(has_view, axis=1), axis=0, return_inverse=True)
+    for number in range(len(patterns)):
+        alike = np.flatnonzero(places.ravel() == number)
+        if len(present := np.flatnonzero(has_view[alike[0]])):
+            mean = np.mean([blocks[place][alike] for place in present], axis=0)
+            out[alike] = regression.onto(view, [given[place] for place in present])(mean)
+    return out
+
+
 @dataclass(frozen=True)
 class _Pass:
     """Each part with the place of its rows among the blocks."""
 
     views: list[tuple[int, Bulk]]
-    scores: list[tuple[int, Projection | None]]
+    scores: list[tuple[int, Projection | None, Array | None]]
+    design: RowDesign | None
 
 
 @stage("regressing the columns")
 def _products(state: _Pass, blocks: list[Rows], rows: slice) -> list[Array]:
-    """The products of [scores, 1] with themselves, then with each view's columns."""
+    """The products of every view's [scores, 1] with themselves, then with each view's columns."""
     kept = np.logical_and.reduce([bulk.holds(blocks[place]) for place, bulk in state.views])
-    scores = [blocks[place] if f is None else f(blocks[place]) for place, f in state.scores]
-    design = np.column_stack([*scores, np.ones(len(kept))])
-    design[~kept] = 0
-    products = [matmul(design.T, design)]
-    for place, bulk in state.views:
+    weights, table = kept[:, None] * np.ones(len(state.views)), blocks[-1]
+    if state.design is not None:
+        weights *= state.design.weights(table)
+    parts = []
+    for view, (place, projection, effects) in enumerate(state.scores):
+        scores = blocks[place] if projection is None else projection(blocks[place])
+        if state.design is not None and effects is not None:
+            scores = state.design.residual(table, view, scores, effects)
+        parts += [scores * (is_counted := weights[:, [view]] > 0), is_counted]
+    design = np.hstack(parts, dtype=np.float64)
+    products = [matmul(design.T, design * weights.max(axis=1, keepdims=True))]
+    for view, (place, bulk) in enumerate(state.views):
+        weighted = design if state.design is None else design * weights[:, [view]]
         block = blocks[place]
         if sp.issparse(block):
-            products.append(np.asarray(block.T @ design).T)
+            products.append(np.asarray(block.T @ weighted).T)
             continue
         products.append(np.zeros((design.shape[1], block.shape[1])))
         for tile in tiles(len(block), 8 * block.shape[1]):
             columns = block[tile] - bulk.origin if bulk.origin.any() else block[tile]
-            matmul(design[tile].T, columns, products[-1], add=True)
+            matmul(weighted[tile].T, columns, products[-1], add=True)
     return products
 
 

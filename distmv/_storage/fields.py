@@ -18,10 +18,10 @@ REQUIRED, UNSET = NoDefault.REQUIRED, NoDefault.UNSET
 # behaves as it did without them. Earlier models load with that value, and earlier checkpoints
 # resume under it. It need not be the parameter's default.
 ADDED_PARAMETERS: dict[str, dict[str, Any]] = {
-    "KCCA": {},
-    "KGCCA": {},
-    "KTCCA": {},
-    "ManifoldCCA": {},
+    "KCCA": {"missing": "error"},
+    "KGCCA": {"missing": "error"},
+    "KTCCA": {"missing": "error"},
+    "ManifoldCCA": {"missing": "error"},
     "NeighborhoodComponentsAnalysis": {"select": False, "class_weight": None, "missing": "error"},
     "NCAClassifier": {"select": False, "class_weight": None, "missing": "error", "vote": "soft"},
 }

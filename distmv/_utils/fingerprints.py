@@ -1,5 +1,7 @@
 """Hashes of rows, by which exact copies are found without comparing the rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -46,3 +48,19 @@ def _scrambled(values: Array) -> Array:
     bits *= np.uint64(0x9E3779B97F4A7C15)
     bits ^= bits >> 29
     return bits
+
+
+def row_hashes(tables: Sequence[Rows], seed: int) -> Array:
+    """One for each row of all the tables together."""
+    hashes = np.full(tables[0].shape[0], seed, np.uint64)
+    for table in tables:
+        hashes = mixed(hashes + fingerprints(table), rounds=1)
+    return hashes
+
+
+def mixed(numbers: Array, rounds: int = 2) -> Array:
+    """Unsigned integers in an order that looks random."""
+    for _ in range(rounds):
+        numbers = numbers * np.uint64(0x9E3779B97F4A7C15)
+        numbers ^= numbers >> np.uint64(32)
+    return numbers

@@ -18,6 +18,15 @@ SEARCH_SECTIONS = {
             The group of each row, such as its subject. It is passed to the splitter, and an integer
             `cv` keeps the rows of one group in one fold. A `fit` that takes `groups` gets it too.
     """,
+    "confounds": """
+        confounds : array-like of shape (n_rows,) or (n_rows, n_confounds), default=None
+            Variables whose effects a multi-view model is to remove. Each fold learns them from its
+            training rows alone. A `scoring` function is given them by this keyword.
+    """,
+    "sample_weight": """
+        sample_weight : array-like of shape (n_rows,), default=None
+            How much each row counts, in the fits and in any score that takes weights.
+    """,
     "serial": """
         serial : bool or "auto", default="auto"
             Whether neighbouring rows depend on each other, as in a time series. "auto" measures it.

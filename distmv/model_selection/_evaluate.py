@@ -4,9 +4,10 @@ Each estimator's `SearchSupport` says which candidates form a family, and what a
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from inspect import signature
 from typing import Any
 
 from sklearn import config_context, get_config
@@ -103,6 +104,16 @@ def evaluate(
         yield [outcome for outcomes in compute_together(fits) for outcome in outcomes]
 
 
+def call_scorer(
+    scorer: Callable[..., Any], model: Any, data: Sequence[Any], keywords: dict[str, Any]
+) -> Any:
+    """As in scikit-learn, weights go only to a scorer that takes them."""
+    named = signature(scorer).parameters
+    if "sample_weight" not in named and all(p.kind is not p.VAR_KEYWORD for p in named.values()):
+        keywords = {name: value for name, value in keywords.items() if name != "sample_weight"}
+    return scorer(model, *data, **keywords)
+
+
 def _families(job: Job) -> list[Job]:
     families: dict[Any, dict[int, Any]] = {}
     for number, model in job.models.items():
@@ -152,7 +163,7 @@ def _on_fold(data: SearchData, fold: Fold, family: Job, number: int) -> list[Out
             if family.scorers is None:
                 outcome.scores[f"{part}_score"] = float(rows.call(model, "score"))
             for name, scorer in (family.scorers or {}).items():
-                score = scorer(model, *rows.arguments(), **rows.keywords("score"))
+                score = call_scorer(scorer, model, rows.arguments(), rows.keywords("score"))
                 outcome.scores[f"{part}_{name}"] = float(score)
         if family.with_correlations:
             outcome.correlations = correlations(test.call(model, "transform"), by_pair=True)

@@ -15,7 +15,7 @@ from distmv._estimators.searching import SearchSupport, search_support
 from distmv._utils.arrays import Array, Rows, dense
 
 # The study's annotations that are keyword arguments, and the methods that get their rows' part.
-_ROW_ARGUMENTS = {"groups": ("fit",)}
+_ROW_ARGUMENTS = {"groups": ("fit",), "sample_weight": ("fit", "score")}
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,16 @@ class SearchData:
     fit_settings: dict[str, Any] = field(default_factory=dict)  # the same for all rows
 
     @classmethod
-    def of(cls, support: SearchSupport, X: Any, y: Any, groups: Any) -> tuple[Self, Array | None]:
+    def of(
+        cls, support: SearchSupport, X: Any, y: Any, groups: Any, **by_row: Any
+    ) -> tuple[Self, Array | None]:
         """Also gives each row's group, which a fit is shown only after `with_hints`."""
         if support.takes_views:
-            study = Study.of_views(X, y=y, groups=groups)
+            study = Study.of_views(X, y=y, groups=groups, **by_row)
         else:
-            study = Study.of_labelled(X, y, groups=groups)
+            study = Study.of_labelled(X, y, groups=groups, **by_row)
+        if study.confounds and not support.takes_views:
+            raise ValueError("confounds are for multi-view models, and this one takes a table.")
         given = enumerate(X if support.takes_views else [X]) if support.needs_frames else ()
         frames = {i: table for i, table in given if is_instance(table, "pandas", "DataFrame")}
         names = None if groups is None else _group_names(study.annotations["groups"])
@@ -105,11 +109,16 @@ class SearchData:
 
     def keywords(self, method: str) -> dict[str, Any]:
         """The other arguments of that method, for these rows."""
-        return (self.fit_settings if method == "fit" else {}) | {
-            name: as_array(table.source)
-            for name, table in self.study.annotations.items()
-            if method in _ROW_ARGUMENTS.get(name, ())
-        }
+        confounds = {"confounds": list(self.study.confounds)} if self.study.confounds else {}
+        return (
+            (self.fit_settings if method == "fit" else {})
+            | confounds
+            | {
+                name: as_array(table.source)
+                for name, table in self.study.annotations.items()
+                if method in _ROW_ARGUMENTS.get(name, ())
+            }
+        )
 
     def call(self, model: Any, method: str) -> Any:
         """The model's own "fit", "score" or "transform", on these rows."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,11 @@ from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import get_scorer
 
+from distmv._blocks.runner import reduce_rows
+from distmv._data.serial import checked_serial
 from distmv._data.summary import summarise_views
 from distmv._estimators.searching import search_support
+from distmv._preparation.regressors import Regressors, checked_weights
 from distmv._storage.checkpoints import Checkpoint
 from distmv._storage.location import PathLike
 from distmv._utils.arrays import Array
@@ -55,20 +59,18 @@ def run_candidates(
     path: PathLike | None = None,
     with_correlations: bool = False,
     with_models: bool = False,
+    **by_row: Any,
 ) -> Evaluation:
     """Every candidate on every fold, under the settings of a search object."""
     raises, scorers = search.error_score == "raise", scorers_for(search.scoring, search.estimator)
     if isinstance(search.error_score, str) and not raises:
         raise ValueError(f"error_score must be a number or 'raise', not {search.error_score!r}.")
-    if not isinstance(serial, bool | np.bool_) and not (
-        isinstance(serial, str) and serial == "auto"
-    ):
-        raise ValueError(f"serial must be True, False or 'auto', not {serial!r}.")
+    serial = checked_serial(serial)
     models = {
         number: with_params(search.estimator, params) for number, params in enumerate(candidates)
     }
     support = search_support(search.estimator)
-    data, groups = SearchData.of(support, X, y, groups)
+    data, groups = SearchData.of(support, X, y, groups, **by_row)
     split = _checked_split(search, data, groups, serial, seed)
     data, folds = data.with_hints(groups, serial), split.folds
     with_correlations &= data.takes_views and _can_correlate(split)
@@ -115,7 +117,16 @@ def _checked_split(
     given = None if is_fold_count(search.cv) else make()  # refused before any data is read
     if support.needs_finite_values:  # within a sample or a fold, a NaN's row number would mislead
         summarise_views(data.study.views, np.empty(0, np.int64))
+    weights = data.study.annotations.get("sample_weight")
+    if data.study.confounds:
+        Regressors.of(data.study.confounds, weights)
+    elif weights is not None:
+        reduce_rows(_checked_weights, add, [weights.source])
     return given or make()
+
+
+def _checked_weights(_: None, blocks: list[Array], rows: slice) -> int:
+    return len(checked_weights(blocks[0], rows.start))
 
 
 def _can_correlate(split: Split) -> bool:

@@ -19,7 +19,7 @@ from distmv._utils.limits import MOST_CANDIDATES, within_limit
 from distmv._utils.parameters import integer, seed_of
 from distmv.model_selection._dimensions import rank_by_dimensions, sets_dimensions
 from distmv.model_selection._docstrings import SEARCH_SECTIONS
-from distmv.model_selection._evaluate import Scorers
+from distmv.model_selection._evaluate import Scorers, call_scorer
 from distmv.model_selection._results import run_candidates, scorers_for, tabulate, with_params
 
 
@@ -59,6 +59,8 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         X: Any,
         y: Any = None,
         *,
+        confounds: Any = None,
+        sample_weight: Any = None,
         groups: Any = None,
         serial: bool | str = "auto",
         checkpoint: PathLike | None = None,
@@ -68,6 +70,8 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         Parameters
         ----------
         $data
+        $confounds
+        $sample_weight
         $groups
         $serial
         checkpoint : str, path or None, default=None
@@ -92,6 +96,8 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
             candidates,
             X,
             y,
+            confounds=confounds,
+            sample_weight=sample_weight,
             groups=groups,
             serial=serial,
             seed=seed,
@@ -143,12 +149,14 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return self._best.classes_
 
     @fill_docstring(**SEARCH_SECTIONS)
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, **options: Any) -> float:
         """Score the best estimator, by the measure that chose it.
 
         Parameters
         ----------
         $data
+        **options : dict
+            Passed on, such as `confounds`.
 
         Returns
         -------
@@ -160,23 +168,27 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
             raise ValueError("A plain NCA map keeps no voters to score with. Search NCAClassifier.")
         scorer = (scorers or {}).get(self._ranking_metric(scorers) or "")
         data = [X] if y is None else [X, y]
-        return float(scorer(best, *data) if scorer else best.score(*data))
+        if scorer:
+            return float(call_scorer(scorer, best, data, options))
+        return float(search_support(best).call("score", *data, **options))
 
     @available_if(_best_has("transform"))  # type: ignore[untyped-decorator]
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any, **options: Any) -> Any:
         """Call `transform` of the best estimator.
 
         Parameters
         ----------
         X : array-like of shape (n_rows, n_columns), or a list of those
             The table, or for a multi-view model the list of views.
+        **options : dict
+            Passed on, such as `confounds`.
 
         Returns
         -------
         array of shape (n_rows, n_components), or a list of those
             The mapped rows, or the scores of each view.
         """
-        return self._best.transform(X)
+        return search_support(self._best).call("transform", X, **options)
 
     @available_if(_best_has("inverse_transform"))  # type: ignore[untyped-decorator]
     def inverse_transform(self, X: Any) -> Any:
@@ -195,20 +207,22 @@ class _Search(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return self._best.inverse_transform(X)
 
     @available_if(_best_has("predict"))  # type: ignore[untyped-decorator]
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, **options: Any) -> Any:
         """Call `predict` of the best estimator.
 
         Parameters
         ----------
         X : array-like of shape (n_rows, n_columns), or a list of those
             The table, or for a multi-view model the list of views, with None for an absent one.
+        **options : dict
+            Passed on, such as `confounds`.
 
         Returns
         -------
         array of shape (n_rows,), or list of arrays of shape (n_rows, n_columns)
             The class of each row, or the estimate of every view.
         """
-        return self._best.predict(X)
+        return search_support(self._best).call("predict", X, **options)
 
     @available_if(_best_has("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:

@@ -20,6 +20,8 @@ def cross_validate(
     X: Any,
     y: Any = None,
     *,
+    confounds: Any = None,
+    sample_weight: Any = None,
     groups: Any = None,
     serial: bool | str = "auto",
     scoring: Any = None,
@@ -38,6 +40,8 @@ def cross_validate(
     ----------
     $estimator
     $data
+    $confounds
+    $sample_weight
     $groups
     $serial
     $scoring
@@ -92,6 +96,8 @@ def cross_validate(
         [{}],
         X,
         y,
+        confounds=confounds,
+        sample_weight=sample_weight,
         groups=groups,
         serial=serial,
         seed=seed_of(random_state),
@@ -127,6 +133,8 @@ def cross_val_score(
     X: Any,
     y: Any = None,
     *,
+    confounds: Any = None,
+    sample_weight: Any = None,
     groups: Any = None,
     serial: bool | str = "auto",
     scoring: Any = None,
@@ -141,6 +149,8 @@ def cross_val_score(
     ----------
     $estimator
     $data
+    $confounds
+    $sample_weight
     $groups
     $serial
     scoring : str, callable or None, default=None
@@ -172,7 +182,15 @@ def cross_val_score(
         raise ValueError("cross_val_score takes one scoring, not several.")
     search = GridSearchCV(estimator, {}, scoring=scoring, cv=cv, error_score=error_score)
     found = run_candidates(
-        search, [{}], X, y, groups=groups, serial=serial, seed=seed_of(random_state)
+        search,
+        [{}],
+        X,
+        y,
+        confounds=confounds,
+        sample_weight=sample_weight,
+        groups=groups,
+        serial=serial,
+        seed=seed_of(random_state),
     )
     return _scores_by_fold(found.outcomes[0], error_score)["test_score"]
 

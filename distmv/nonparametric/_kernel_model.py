@@ -20,6 +20,7 @@ from distmv._estimators.searching import SearchSupport
 from distmv._kernels.base import Kernel
 from distmv._kernels.catalogue import CallableKernel, kernel_class
 from distmv._kernels.sampled import KernelSettings
+from distmv._preparation.columns import Treatment
 from distmv._utils.arrays import Array
 from distmv._utils.parameters import (
     choice,
@@ -31,7 +32,7 @@ from distmv._utils.parameters import (
     seed_of,
     unless,
 )
-from distmv.nonparametric._base import MULTI_VIEW_ATTRIBUTES, MultiViewEstimator
+from distmv.nonparametric._base import MISSING, MULTI_VIEW_ATTRIBUTES, MultiViewEstimator
 from distmv.nonparametric._searching import KernelSupport
 
 KernelChoice = str | Callable[..., Any]
@@ -103,7 +104,7 @@ _ATTRIBUTES = """
 """
 
 KERNEL_SECTIONS = {
-    "parameters": _PARAMETERS,
+    "parameters": _PARAMETERS.rstrip() + MISSING,
     "attributes": MULTI_VIEW_ATTRIBUTES,
     "kernel_attributes": _ATTRIBUTES,
 }
@@ -129,6 +130,7 @@ class KernelModel(MultiViewEstimator):
         rank: int | str | Sequence[int | str] = "auto",
         landmarks: Sequence[int] | None = None,
         random_state: Any = 0,
+        missing: str = "error",
     ) -> None:
         self.latent_dimensions = latent_dimensions
         self.c = c
@@ -143,6 +145,7 @@ class KernelModel(MultiViewEstimator):
         self.rank = rank
         self.landmarks = landmarks
         self.random_state = random_state
+        self.missing = missing
 
     def _regularisation(self, n_views: int) -> list[float | str | None]:
         return per_view("c", self.c, n_views, _penalty)
@@ -185,6 +188,10 @@ class KernelModel(MultiViewEstimator):
     def _plan(self, views: Sequence[View]) -> KernelPlan:
         return self._settings(views).plan(views)
 
+    def _treatments(self, n_views: int) -> list[Treatment]:
+        kinds = per_view("kernel", self.kernel, n_views, kernel_class)
+        return [Treatment(k.is_linear, k.keeps_values, k.is_precomputed) for k in kinds]
+
     def _tune(self, study: Study, goal: Goal, serial: bool | str) -> Tuning:
         return tune_kernels(study, self._settings(study.views), goal, serial)
 
@@ -197,11 +204,11 @@ class KernelModel(MultiViewEstimator):
     def _search_support(self) -> SearchSupport:
         return KernelSupport(self)
 
-    def _set_fitted(self, views: list[View], problem: Any, solution: Solution) -> None:
+    def _set_fitted(self, study: Study, problem: Any, solution: Solution) -> None:
         kernels = [getattr(projection, "kernel", None) for projection in self.projections_]
         self.gamma_ = [kernel and kernel.parameters.get("gamma") for kernel in kernels]
-        self.kernel_residual_ = np.zeros(len(views))
-        self.landmarks_: list[Array | None] = [None] * len(views)
+        self.kernel_residual_ = np.zeros(len(kernels))
+        self.landmarks_: list[Array | None] = [None] * len(kernels)
         self.n_passes_ = problem.n_passes
         if not isinstance(problem, ExactProblem):
             self.kernel_residual_ = problem.residuals()

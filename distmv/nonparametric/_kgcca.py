@@ -93,6 +93,7 @@ class KGCCA(KernelModel):
         rank: int | str | Sequence[int | str] = "auto",
         landmarks: Sequence[int] | None = None,
         random_state: Any = 0,
+        missing: str = "error",
         view_weights: Sequence[float] | None = None,
     ) -> None:
         super().__init__(
@@ -109,6 +110,7 @@ class KGCCA(KernelModel):
             rank=rank,
             landmarks=landmarks,
             random_state=random_state,
+            missing=missing,
         )
         self.view_weights = view_weights
 

@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from distmv._cca.criteria.tensor import TensorCCA
 from distmv._cca.problem import Criterion, Solution
-from distmv._data.views import View
+from distmv._data.study import Study
 from distmv._estimators.docstrings import fill_docstring
 from distmv._utils.notices import warn
 from distmv._utils.parameters import integer, number
@@ -89,6 +89,7 @@ class KTCCA(KernelModel):
         rank: int | str | Sequence[int | str] = "auto",
         landmarks: Sequence[int] | None = None,
         random_state: Any = 0,
+        missing: str = "error",
         max_iter: int = 1000,
         tol: float = 1e-8,
     ) -> None:
@@ -106,6 +107,7 @@ class KTCCA(KernelModel):
             rank=rank,
             landmarks=landmarks,
             random_state=random_state,
+            missing=missing,
         )
         self.max_iter = max_iter
         self.tol = tol
@@ -113,8 +115,8 @@ class KTCCA(KernelModel):
     def _criterion(self, n_views: int, seed: int) -> Criterion:
         return TensorCCA(seed, integer("max_iter", self.max_iter), number("tol", self.tol, 0))
 
-    def _set_fitted(self, views: list[View], problem: Any, solution: Solution) -> None:
-        super()._set_fitted(views, problem, solution)
+    def _set_fitted(self, study: Study, problem: Any, solution: Solution) -> None:
+        super()._set_fitted(study, problem, solution)
         found = solution.report
         self.n_iter_, self.converged_, self.cp_fit_ = found.n_iter, found.converged, found.fit
         if not found.converged:

@@ -30,10 +30,10 @@ from distmv._utils.parameters import (
     seed_of,
     unless,
 )
-from distmv.nonparametric._base import MULTI_VIEW_ATTRIBUTES, MultiViewEstimator
+from distmv.nonparametric._base import MISSING, MULTI_VIEW_ATTRIBUTES, MultiViewEstimator
 
 
-@fill_docstring(attributes=MULTI_VIEW_ATTRIBUTES)
+@fill_docstring(missing=MISSING, attributes=MULTI_VIEW_ATTRIBUTES)
 class ManifoldCCA(MultiViewEstimator):
     """Canonical correlation analysis (CCA) of views that lie on curved surfaces.
 
@@ -82,6 +82,7 @@ class ManifoldCCA(MultiViewEstimator):
         less for wide ones or for the "rbf" affinity.
     random_state : int, RandomState, Generator or None, default=0
         The seed of every random choice, such as the landmarks. An integer makes fits repeatable.
+    $missing
 
     Attributes
     ----------
@@ -132,6 +133,7 @@ class ManifoldCCA(MultiViewEstimator):
         solver: str = "auto",
         n_landmarks: int | str = "auto",
         random_state: Any = 0,
+        missing: str = "error",
     ) -> None:
         self.latent_dimensions = latent_dimensions
         self.method = method
@@ -146,6 +148,7 @@ class ManifoldCCA(MultiViewEstimator):
         self.solver = solver
         self.n_landmarks = n_landmarks
         self.random_state = random_state
+        self.missing = missing
 
     def _regularisation(self, n_views: int) -> list[float | None]:
         return list(per_view("c", self.c, n_views, number, 0, 1))
@@ -202,8 +205,11 @@ class ManifoldCCA(MultiViewEstimator):
         settings = [replace(graph, scale=chosen) for graph, chosen in pairs]
         return manifold_problem(views, settings, plan, seed_of(self.random_state))
 
-    def _set_fitted(self, views: list[View], problem: GraphProblem, solution: Solution) -> None:
-        self.embedding_ = problem.embeddings(solution, views)
+    def _set_fitted(self, study: Study, problem: GraphProblem, solution: Solution) -> None:
+        if problem.context is None:
+            self.embedding_ = problem.embeddings(solution, study.views)
+        else:  # the problem has other rows in the place of those that count for nothing
+            self.embedding_ = self._scores(study)
         self.eigenvalues_ = [basis.eigenvalues for basis in problem.bases]
 
     @property

@@ -27,10 +27,15 @@ _LEAST_ROWS_TO_SHARE_WIDTHS = 50_000
 
 
 class SharedProblems:
-    """The problem of one fold's rows, in the scaling that a candidate last asked for."""
+    """One fold's prepared rows, and their problem in the scaling that was last asked for."""
 
     def __init__(self) -> None:
         self._problems: dict[tuple[bool, ...], Problem] = {}
+        self._prepared: Any = None
+
+    def prepared(self, prepare: Callable[[], Any]) -> Any:
+        self._prepared = self._prepared or prepare()
+        return self._prepared
 
     def get(self, scale: Sequence[bool], build: Callable[[], Problem]) -> Problem:
         if (key := tuple(scale)) not in self._problems:
@@ -43,7 +48,11 @@ class SharedProblems:
 class MultiViewSupport(SearchSupport):
     """Candidates that differ only after the feature map share one problem in each fold."""
 
-    takes_views = needs_finite_values = True
+    takes_views = True
+
+    @property
+    def needs_finite_values(self) -> bool:  # type: ignore[override]
+        return bool(self.estimator.missing != "allow")
 
     def plan(self, views: Sequence[View]) -> Plan:
         plan: Plan = self.estimator._plan(views)
@@ -88,6 +97,8 @@ class KernelSupport(MultiViewSupport):
     def shared_passes(self, study: Study, plan: Any) -> SharedPasses | None:
         if self.estimator._criterion_passes or not self.keeps("fit", "score", "transform"):
             return None
+        if study.confounds or "sample_weight" in study.annotations or not self.needs_finite_values:
+            return None  # each fold learns its own preparation
         if plan.whole_kernels or plan.solver == "randomized":
             return None
         settings = replace(self.estimator._settings(study.views), solver=plan.solver)

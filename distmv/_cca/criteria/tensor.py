@@ -9,20 +9,26 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import add
-from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from distmv._blocks.progress import stage
-from distmv._blocks.runner import gather_rows, map_in_process, resumable_reduce_rows, rows_within
+from distmv._blocks.runner import gather_rows, map_in_process, resumable_reduce_rows
 from distmv._blocks.sources import row_bytes
 from distmv._cca.criteria.eigen import GeneralisedCCA, PairwiseCCA
-from distmv._cca.features.base import Features
+from distmv._cca.criteria.tensor_passes import (
+    JointScores,
+    compressed_block,
+    core_block,
+    gradient_of,
+    joint_rows,
+    joint_sources,
+)
 from distmv._cca.problem import Criterion, WhitenedViews, agreeing_signs
 from distmv._cca.solvers.exact import SmoothedViews
 from distmv._cca.solvers.streamed import WhitenedMoments
 from distmv._data.summary import sample_row_numbers
+from distmv._data.views import design_of
 from distmv._linalg.blas import matmul
 from distmv._linalg.covariance import PairedStats
 from distmv._linalg.cp import (
@@ -32,19 +38,16 @@ from distmv._linalg.cp import (
     Tensor,
     alternate,
     best_of_pool,
-    khatri_rao,
     others,
 )
 from distmv._linalg.moments import feature_tile
-from distmv._projections.base import Projection
-from distmv._utils.arrays import Array, Rows, slices_of, spans
+from distmv._utils.arrays import Array, slices_of
 
 _SAMPLE_BYTES = 128 * 2**20
 _LARGEST_CORE, _CORE_SIDE = 2**18, 32
 _ROW_CANDIDATES, _ROUGH_SWEEPS = 24, 15
 # Rounds of two passes go on while the next promises this share of the fit.
 _MOST_ROUNDS, _LEAST_ROUND_GAIN = 10, 0.02
-_TILE_ROWS = 2048
 
 
 @dataclass
@@ -60,7 +63,12 @@ class _SmoothedTensor(Tensor):
         return matmul(factor.T, image)
 
     def contract(self, mode: int, images: Sequence[Array]) -> Array:
-        return others(mode, images)
+        if (context := self.views.context) is None:
+            return others(mode, images)
+        # Each image has the root of its row's weight, and the product needs that weight once.
+        weights = context.design.weights(context.source).min(axis=1, keepdims=True)
+        powers = np.where(weights > 0, weights, np.inf) ** (1 - len(images) / 2)
+        return np.asarray(powers * others(mode, images))
 
 
 @dataclass
@@ -110,7 +118,7 @@ class TensorCCA(Criterion):
         return second if second.fit > first.fit * (1 + 1e-6) else first
 
     def _streamed(self, views: WhitenedMoments, shared: list[Array]) -> Decomposition:
-        sources, n_rows = [space.source for space in views.spaces], views.moments.count
+        sources, n_rows = joint_sources(views), views.spaces[0].source.shape[0]
         size = max(8 * sum(views.sizes), sum(map(row_bytes, sources)))
         numbers = sample_row_numbers(n_rows, max(int(_SAMPLE_BYTES / size), 1000), self.seed)
         sample = gather_rows(sources, np.sort(numbers))
@@ -118,10 +126,17 @@ class TensorCCA(Criterion):
         def whitened(view: int) -> tuple[Array, Array]:
             centred = feature_tile(views.spaces[view].features, sample[view])
             centred -= views.moments.means[view][:, None]
+            centred = joint_rows(
+                design_of(views.context),
+                sample[-1],
+                view,
+                centred.T,
+                views.moments.centring.effects[view],
+            ).T
             return views.whitened(view, centred), np.einsum("ij,ij->j", centred, centred)
 
         work = len(numbers) * (views.spaces[0].features.row_work + views.sizes[0] ** 2)
-        parts = map_in_process(whitened, range(len(sources)), work=work)
+        parts = map_in_process(whitened, range(len(shared)), work=work)
         vectors, spreads = map(list, zip(*parts, strict=True))
         del parts
         picks = _candidate_rows(spreads)
@@ -138,7 +153,7 @@ class TensorCCA(Criterion):
         found = self._within(views, count, found.factors, smooth)
         earlier, last_gain = shared, 0.0
         for _ in range(_MOST_ROUNDS):
-            last, gradient = found, _gradient(views, found.factors)
+            last, gradient = found, gradient_of(views, found.factors)
             found = self._within(views, count, last.factors, gradient, earlier, smooth)
             earlier = last.factors
             # The gains fall geometrically, so the last two foretell the next.
@@ -155,25 +170,31 @@ class TensorCCA(Criterion):
         """The decomposition within the directions `parts`, of which the first is the start."""
         directions = list(map(np.hstack, zip(*parts, strict=True)))
         bases = [scipy.linalg.qr(direction, mode="economic")[0] for direction in directions]
-        projections = [
-            space.features.projection(views.feature_weights(i, bases[i]), views.moments.means[i])
-            for i, space in enumerate(views.spaces)
-        ]
-        sources, sizes = [space.source for space in views.spaces], [b.shape[1] for b in bases]
-        work = sum(projection.row_work for projection in projections)
+        weights, centring = (
+            list(map(views.feature_weights, range(len(bases)), bases)),
+            views.moments.centring,
+        )
+        triples = zip(views.spaces, weights, centring.means, strict=True)
+        projections = JointScores(
+            [space.features.projection(own, mean) for space, own, mean in triples],
+            centring.along(weights).effects,
+            design_of(views.context),
+        )
+        sources, sizes = joint_sources(views), [basis.shape[1] for basis in bases]
+        work = sum(projection.row_work for projection in projections.maps)
         tensor: Tensor
         if math.prod(sizes) <= _LARGEST_CORE:
             core = resumable_reduce_rows(
-                _core, add, sources, projections, row_work=work + 4 * math.prod(sizes)
+                core_block, add, sources, projections, row_work=work + 4 * math.prod(sizes)
             )
             tensor = DenseTensor(core.reshape(sizes))
         else:  # too many views for a core: the compressed rows of a far larger sample stand in
-            n_rows = views.moments.count
+            n_rows = sources[0].shape[0]
             numbers = np.sort(
                 sample_row_numbers(n_rows, _SAMPLE_BYTES // (8 * sum(sizes)), self.seed)
             )
             compressed = resumable_reduce_rows(
-                _compressed, add, sources, (projections, numbers), row_work=work
+                compressed_block, add, sources, (projections, numbers), row_work=work
             )
             stacked = np.hstack(compressed) * (n_rows / len(numbers)) ** (1 / len(sizes))
             tensor = RowTensor([stacked[part] for part in slices_of(sizes)])
@@ -197,64 +218,3 @@ def _candidate_rows(spreads: list[Array]) -> Array:
     ranking = np.argsort(-others(-1, [spread / spread.mean() for spread in spreads]))
     steps = np.linspace(0, len(ranking) - 1, _ROW_CANDIDATES).astype(int)
     return np.concatenate([ranking[:_ROW_CANDIDATES], ranking[steps[1:]]])
-
-
-def _gradient(views: WhitenedMoments, factors: list[Array]) -> list[Array]:
-    """T times the factors in all modes but one, for each mode, in one pass."""
-    state = [
-        (space.features, views.moments.means[i], views.feature_weights(i, factors[i]))
-        for i, space in enumerate(views.spaces)
-    ]
-    sources, maps = (
-        [space.source for space in views.spaces],
-        [space.features for space in views.spaces],
-    )
-    sums = resumable_reduce_rows(
-        _gradient_block, add, sources, state, row_work=sum(m.row_work for m in maps)
-    )
-    parts = slices_of([feature_map.size for feature_map in maps])
-    return [views.whitened(view, sums[part]) for view, part in enumerate(parts)]
-
-
-@stage("tensor gradient")
-def _gradient_block(
-    state: list[tuple[Features, Array, Array]], blocks: list[Rows], rows: slice
-) -> Array:
-    sums = [np.zeros_like(weights) for _, _, weights in state]
-    for tile in spans(blocks[0].shape[0], _TILE_ROWS):
-        features = [
-            feature_tile(view_state[0], block[tile])
-            for view_state, block in zip(state, blocks, strict=True)
-        ]
-        scores = [
-            matmul(tile_features.T, weights.astype(tile_features.dtype)) - mean @ weights
-            for tile_features, (_, mean, weights) in zip(features, state, strict=True)
-        ]
-        for view, tile_features in enumerate(features):
-            target = others(view, scores)
-            size = np.abs(target).max() or 1  # a product of many scores would underflow float32
-            sums[view] += size * matmul(tile_features, (target / size).astype(tile_features.dtype))
-            sums[view] -= np.outer(state[view][1], target.sum(axis=0))
-    return np.vstack(sums)
-
-
-def _projected(projections: list[Projection], blocks: list[Rows], rows: Any) -> list[Array]:
-    pairs = zip(projections, blocks, strict=True)
-    return [projection(block[rows]).T.astype(np.float64) for projection, block in pairs]
-
-
-@stage("compressing the tensor")
-def _core(projections: list[Projection], blocks: list[Rows], rows: slice) -> Array:
-    half, total = len(blocks) // 2, np.zeros(1)
-    for tile in spans(blocks[0].shape[0], _TILE_ROWS):
-        scores = _projected(projections, blocks, tile)
-        total = total + matmul(khatri_rao(scores[:half]), khatri_rao(scores[half:]).T)
-    return total
-
-
-@stage("compressing the tensor")
-def _compressed(
-    state: tuple[list[Projection], Array], blocks: list[Rows], rows: slice
-) -> list[Array]:
-    projections, numbers = state
-    return [np.vstack(_projected(projections, rows_within(numbers, blocks, rows), slice(None)))]

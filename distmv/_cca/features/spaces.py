@@ -13,7 +13,7 @@ from distmv._cca.features.landmarks import LandmarkSpace
 from distmv._cca.features.remote_rows import MOST_TYPICALLY_UNEXPLAINED, RemoteRows, missed_clusters
 from distmv._cca.features.sketch import SketchSpace
 from distmv._cca.plan import FitSettings, KernelPlan
-from distmv._data.summary import sample_row_numbers, summarise_views
+from distmv._data.summary import ViewSummary, sample_row_numbers, summarise_views
 from distmv._data.views import View
 from distmv._kernels.sampled import SampledKernel, choose_kernel
 from distmv._utils.arrays import Array
@@ -29,7 +29,7 @@ class SampledViews:
     def __init__(self, views: Sequence[View], settings: FitSettings, plan: KernelPlan) -> None:
         self.views, self.settings, self.plan = views, settings, plan
         self.sources = [view.source for view in views]
-        self.names = [view.name for view in views]
+        self.names, self.context = [view.name for view in views], views[0].context
         self.n_passes, self._rounds, self._joined = 0, 0, np.empty(0, np.int64)
         self._draw()
 
@@ -46,8 +46,11 @@ class SampledViews:
             drawn = sample_row_numbers(n_rows, plan.start_size, [settings.seed, 1])
             self.start_numbers = _led_by(numbers, drawn, plan.start_size)
         columns = [numbers if kernel.kind.is_precomputed else None for kernel in settings.kernels]
-        summaries = summarise_views(views, self.start_numbers, columns)
-        self.n_passes += 1
+        if self.context and all(plan.on_columns) and not plan.start_size:  # any sample will do
+            summaries = list(map(ViewSummary, self.context.stats, self.context.samples))
+        else:
+            summaries = summarise_views(views, self.start_numbers, columns)
+            self.n_passes += 1
         self.start_rows = [summary.sample for summary in summaries]
 
         def kernel(view: int) -> SampledKernel:

@@ -6,17 +6,19 @@ stands in for an eigendecomposition.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distmv._blocks.runner import map_in_process
+from distmv._blocks.runner import in_memory, map_in_process
 from distmv._blocks.sources import Source
 from distmv._cca.problem import Goal, Problem, Ridge, Solution, WhitenedViews
+from distmv._data.views import RowContext
 from distmv._kernels.sampled import SampledKernel
 from distmv._linalg.blas import cholesky, matmul, mirror, triangular_solve
-from distmv._linalg.covariance import PairedStats
 from distmv._linalg.factorisations import centre_gram
+from distmv._linalg.moments import Centring
+from distmv._linalg.partialling import partial_gram
 from distmv._projections.base import Projection
 from distmv._projections.kernel import kernel_projection
 from distmv._projections.regression import Regression, Scored
@@ -27,11 +29,25 @@ from distmv._utils.caching import cached_property
 class CentredGram:
     """One view's kernel matrix, centred in feature space."""
 
-    def __init__(self, sampled: SampledKernel, gram: Array) -> None:
+    def __init__(
+        self, sampled: SampledKernel, gram: Array, rows: tuple[Array, Array] | None
+    ) -> None:
+        """`rows` are any weights and regressors, as in `RowDesign`."""
         sampled.check(gram)
         self.sampled, self.matrix = sampled, gram
-        self.mean_diagonal = float(gram.diagonal().mean())
-        self.row_means = centre_gram(gram)
+        if rows is None:
+            self.mean_diagonal, self.roots = float(gram.diagonal().mean()), np.ones(len(gram))
+            self.fit = centre_gram(gram)[None]
+            self._removed = np.full((len(gram), 1), len(gram) ** -0.5)
+            self.spreads = gram.diagonal().copy()
+        else:
+            shares, self.roots = rows[0] / rows[0].sum(), np.sqrt(rows[0])
+            self.mean_diagonal = float(shares @ gram.diagonal())
+            means = matmul(gram, shares[:, None])[:, 0]
+            self.spreads = self.roots * (gram.diagonal() - 2 * means + shares @ means)
+            self.fit, self._removed = partial_gram(gram, self.roots, rows[1])
+            if sampled.kernel.is_linear:  # its columns may still have their confounds
+                self.mean_diagonal = float(gram.trace() / rows[0].sum())
         self.diagonal = gram.diagonal().copy()
         self._holds_factor, self.known_rank = False, 0
         self.semidefinite = sampled.is_semidefinite(gram)
@@ -41,6 +57,11 @@ class CentredGram:
     @cached_property
     def spectrum(self) -> tuple[Array, Array]:
         return self.sampled.positive_part(self.matrix, self.mean_diagonal)
+
+    def row_weights(self, coefficients: Array) -> Array:
+        """On the kernel as it was. They are orthogonal to the regressors, so need no centring."""
+        along = matmul(self._removed, matmul(self._removed.T, coefficients))
+        return np.asarray(self.roots[:, None] * (coefficients - along))
 
     def smoother(self, c: Ridge | float | None) -> "Smoother":
         """The smoother for `c`. It borrows the matrix, so the next call ends its life."""
@@ -126,8 +147,10 @@ class ExactSolution(Solution):
 class SmoothedViews(WhitenedViews):
     is_euclidean = False
 
-    def __init__(self, smoothers: list[Smoother], grams: list[CentredGram]) -> None:
-        self.smoothers, self.grams = smoothers, grams
+    def __init__(
+        self, smoothers: list[Smoother], grams: list[CentredGram], context: RowContext | None
+    ) -> None:
+        self.smoothers, self.grams, self.context = smoothers, grams, context
         self.sizes = [len(gram.matrix) for gram in grams]
 
     def apply_metric(self, view: int, coordinates: Array) -> Array:
@@ -150,34 +173,47 @@ class SmoothedViews(WhitenedViews):
         pairs = list(zip(self.smoothers, coordinates, strict=True))
         weights = [smoother.coefficients(target) for smoother, target in pairs]
         scores = [smoother.smooth(target) for smoother, target in pairs]
-        # Weights that sum to zero need no centring of a new row's kernel values.
-        stacked = [np.vstack([w - w.mean(axis=0), z]) for w, z in zip(weights, scores, strict=True)]
-        spreads = [gram.diagonal / np.abs(gram.diagonal).sum() for gram in self.grams]
+        grams, stacked = self.grams, []
+        for gram, own, weighted in zip(grams, weights, scores, strict=True):
+            unweighted = weighted / np.where(gram.roots > 0, gram.roots, np.inf)[:, None]
+            stacked.append(np.vstack([gram.row_weights(own), unweighted]))
+        spreads = [gram.spreads / np.abs(gram.roots * gram.spreads).sum() for gram in grams]
         skews = np.einsum("vn,vnk->vk", spreads, scores)
-        products = PairedStats.of(scores).products
-        return ExactSolution.normalised(stacked, products, skews, self.sizes[0])
+        products = np.einsum("ink,jnk->ijk", scores, scores)
+        counts = [float(gram.roots @ gram.roots) for gram in grams]
+        centring = Centring(
+            counts, [gram.fit[0] for gram in grams], [gram.fit[1:] for gram in grams]
+        )
+        return ExactSolution.normalised(stacked, products, skews, centring)
 
 
 class ExactProblem(Problem):
     n_passes = 1
 
-    def __init__(self, grams: list[CentredGram]) -> None:
-        self.grams = grams
+    def __init__(self, grams: list[CentredGram], context: RowContext | None) -> None:
+        self.grams, self.context = grams, context
         self.names = [gram.sampled.kernel.view_name for gram in grams]
         self.samples = [gram.sampled.columns for gram in grams]
 
     @classmethod
-    def of(cls, kernels: list[SampledKernel]) -> "ExactProblem":
-        def centred(sampled: SampledKernel) -> CentredGram:
-            return CentredGram(sampled, sampled.against_sample(slice(None)))
+    def of(cls, kernels: list[SampledKernel], context: RowContext | None) -> "ExactProblem":
+        context = context and replace(context, source=in_memory(context.source))
 
-        return cls(map_in_process(centred, kernels, work=1000 * len(kernels[0].numbers) ** 2))
+        def centred(view: int) -> CentredGram:
+            rows = None
+            if context is not None:
+                design, table = context.design, context.source
+                rows = design.weights(table)[:, view], design.regressors(table, view)
+            return CentredGram(kernels[view], kernels[view].against_sample(slice(None)), rows)
+
+        work = 1000 * len(kernels[0].numbers) ** 2
+        return cls(map_in_process(centred, range(len(kernels)), work=work), context)
 
     def whiten(self, goal: Goal) -> WhitenedViews:
         smoothers = [
             gram.smoother(penalty) for gram, penalty in zip(self.grams, goal.c, strict=True)
         ]
-        return SmoothedViews(smoothers, self.grams)
+        return SmoothedViews(smoothers, self.grams, self.context)
 
     def projections(self, solution: Solution) -> list[Projection]:
         assert isinstance(solution, ExactSolution)
@@ -186,7 +222,7 @@ class ExactProblem(Problem):
                 gram.sampled.kernel,
                 gram.sampled.reference(slice(None)),
                 weights.copy(),
-                np.einsum("n,nk->k", gram.row_means, weights),
+                np.einsum("n,nk->k", gram.fit[0], weights),
             )
             for gram, weights in zip(self.grams, solution.split(0), strict=True)
         ]

@@ -93,7 +93,9 @@ class Iteration:
         self, subspaces: list[Subspace] | None, vectors: list[list[Array]], **options: Any
     ) -> tuple[list[Subspace], list[RemoteRows]]:
         maps: list[Any] = [space.features for space in self.sampled.spaces]
-        products, remote = thin_pass(maps, self.sampled.sources, vectors, self.folds, **options)
+        products, remote = thin_pass(
+            maps, self.sampled.sources, vectors, self.folds, context=self.sampled.context, **options
+        )
         subspaces = subspaces or [Subspace([m.size for m in maps]) for _ in vectors]
         for subspace, block, found in zip(subspaces, vectors, products, strict=True):
             subspace.extend(block, found)
@@ -113,6 +115,8 @@ class _Solver:
         self.can_step = len(self.covariances) == len(self.sizes)
         self._inverses = lru_cache(maxsize=4)(self._inverses_for)
         precisions = [space.features.precision for space in self.spaces]
+        if sampled.context is not None:  # weights scale the moments, but not the sampling error
+            self.n_rows = sampled.context.total_weight
         self._stopping = StoppingRule(n_rows, self.sizes, precisions, sampled.plan.pass_work)
 
     def ridges(self, goal: Goal) -> tuple[Ridge, ...]:
@@ -220,15 +224,17 @@ class _Solver:
         return WhitenedSubspace(
             self.spaces,
             bases,
-            subspace.means,
-            Moments(subspace.count, [0 * skew for skew in skews], moments, skews),
+            subspace.centring.means,
+            Moments(subspace.centring.along(bases), moments, skews),
             self.ridges(goal),
+            self.sampled.context,
         )
 
 
 class IterativeProblem(Problem):
     def __init__(self, sampled: SampledViews) -> None:
         self._sampled, self._iteration, self.names = sampled, Iteration(sampled), sampled.names
+        self.context = sampled.context
 
     def whiten(self, goal: Goal) -> WhitenedViews:
         return self._whiten_each([goal])[0]

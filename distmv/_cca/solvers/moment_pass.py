@@ -15,10 +15,12 @@ from distmv._blocks.sources import Source, plan_blocks, total_work
 from distmv._cca.features.base import Features
 from distmv._cca.features.remote_rows import RemoteRows, merge_remote_rows, remote_rows
 from distmv._data.folds import RowFolds
+from distmv._data.views import RowContext, design_of, with_context
 from distmv._linalg.moments import Moments, add_sums, moment_sums
+from distmv._linalg.partialling import RowDesign
 from distmv._utils.arrays import Array, Rows
 
-_State = tuple[Sequence[Features], Sequence[bool]]
+_State = tuple[Sequence[Features], Sequence[bool], RowDesign | None]
 
 
 def moment_work(maps: Sequence[Features]) -> float:
@@ -31,9 +33,11 @@ def least_block_rows(n_features: int) -> int:
     return 4 * n_features + 2048
 
 
-def stream_moments(maps: Sequence[Features], sources: Sequence[Source]) -> Moments:
-    (sums,), _ = sum_moments(maps, sources)
-    return Moments.from_sums(sums, [feature_map.size for feature_map in maps])
+def stream_moments(
+    maps: Sequence[Features], sources: Sequence[Source], context: RowContext | None = None
+) -> Moments:
+    (sums,), _ = sum_moments(maps, sources, context=context)
+    return Moments.from_sums(sums, [each.size for each in maps], design_of(context))
 
 
 def sum_moments(
@@ -41,12 +45,14 @@ def sum_moments(
     sources: Sequence[Source],
     folds: RowFolds | None = None,
     *,
+    context: RowContext | None = None,
     watched: Sequence[bool] | None = None,
     least_rows: int | None = None,
     graph: Graph | None = None,
 ) -> tuple[list[Array], list[RemoteRows]]:
     """The packed sums of each fold, or of all rows; and the remote rows of the `watched` views."""
-    work, state = moment_work(maps), (maps, watched or [False] * len(maps))
+    work, sources = moment_work(maps), with_context(sources, context)
+    state = maps, watched or [False] * len(maps), design_of(context)
     least_rows = least_rows or least_block_rows(sum(feature_map.size for feature_map in maps))
     plan = plan_blocks(sources, work, least_rows=least_rows)
     if folds is None:
@@ -82,8 +88,8 @@ class _Watched:
 
 @stage("summing moments")
 def _block_sums(state: _State, blocks: list[Rows], rows: slice | Array) -> list[Any]:
-    maps: list[Any] = [_Watched(m) if watch else m for m, watch in zip(*state, strict=True)]
-    sums, pairs = moment_sums(maps, blocks), zip(maps, blocks, strict=True)
+    maps: list[Any] = [_Watched(m) if watch else m for m, watch in zip(*state[:2], strict=True)]
+    sums, pairs = moment_sums(maps, blocks, state[2]), zip(maps, blocks, strict=False)
     return [sums, [remote_rows(getattr(m, "nearest", []), block, rows) for m, block in pairs]]
 
 

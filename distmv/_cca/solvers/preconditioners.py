@@ -36,7 +36,7 @@ class SampleCovariance(Preconditioner):
 
     covariance: Array
 
-    def __init__(self, space: FeatureSpace, products: Array, count: int) -> None:
+    def __init__(self, space: FeatureSpace, products: Array, count: float) -> None:
         self.covariance = products / count
         if isinstance(space, ColumnSpace):  # a rare column may be all but absent from the sample
             seen = self.covariance.diagonal()

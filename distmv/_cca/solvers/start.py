@@ -1,11 +1,12 @@
 """What the iterative solver learns from a sample: where to start, and how to precondition."""
 
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from distmv._blocks.runner import graph_for
+from distmv._blocks.runner import gather_rows, graph_for
 from distmv._blocks.sources import TASK_WORK
 from distmv._cca.criteria.eigen import joint_eigenpairs
 from distmv._cca.features.base import DerivedSpace, FeatureSpace
@@ -24,6 +25,7 @@ from distmv._cca.solvers.preconditioners import (
 from distmv._cca.solvers.streamed import StreamedProblem
 from distmv._cca.solvers.subspace import block_size
 from distmv._data.folds import RowFolds
+from distmv._data.views import RowContext, design_of
 from distmv._linalg.moments import Moments, add_sums
 from distmv._utils.arrays import Array, Rows
 
@@ -38,28 +40,40 @@ _START_TOLERANCE = 3e-3
 class SampleStart:
     def __init__(self, sampled: SampledViews, folds: RowFolds | None) -> None:
         self.sampled, self.spaces = sampled, sampled.spaces
-        self._rows = sampled.start_rows
+        self._rows, self._context = sampled.start_rows, sampled.context
+        if self._context is not None:
+            (table,) = gather_rows([self._context.source], sampled.start_numbers)
+            self._context = replace(self._context, source=table)
         self._sums: list[Array] = []
         if rank := sampled.plan.start_rank:
             self._maps = [space.on_sample(rank) for space in self.spaces]
             sample_folds = folds and folds.take(sampled.start_numbers)
-            self._sums = self._summed(self._maps, self._rows, sample_folds)
+            self._sums = self._summed(self._maps, self._rows, sample_folds, self._context)
         self._total = self._moments(None) if self._sums else None
         self.preconditioners = list(map(self._preconditioner, range(len(self.spaces))))
 
-    def _summed(self, maps: list[Any], rows: list[Rows], folds: RowFolds | None) -> list[Array]:
+    def _summed(
+        self, maps: list[Any], rows: list[Rows], folds: RowFolds | None, context: RowContext | None
+    ) -> list[Array]:
         least = int(_ROWS_PER_FEATURE * sum(feature_map.size for feature_map in maps)) + 1024
         work = rows[0].shape[0] * moment_work(maps)
         # The sample is in memory, but its work belongs where the data's does.
         graph = graph_for(self.sampled.sources if work > 2 * TASK_WORK else rows, work)
         return sum_moments(
-            maps, rows, folds, least_rows=least * (folds.n_folds if folds else 1), graph=graph
+            maps,
+            rows,
+            folds,
+            context=context,
+            least_rows=least * (folds.n_folds if folds else 1),
+            graph=graph,
         )[0]
 
     def _moments(self, without_fold: int | None) -> Moments:
         kept = (sums for fold, sums in enumerate(self._sums) if fold != without_fold)
         return Moments.from_sums(
-            reduce(add_sums, kept), [feature_map.size for feature_map in self._maps]
+            reduce(add_sums, kept),
+            [feature_map.size for feature_map in self._maps],
+            design_of(self._context),
         )
 
     def _is_whole(self, view: int) -> bool:
@@ -71,7 +85,7 @@ class SampleStart:
         if self._total is not None and self._is_whole(view):
             return SampleCovariance(space, self._total.products[view][view], self._total.count)
         if self.sampled.plan.sampled_covariances[view]:
-            (sums,) = self._summed([space.on_sample(space.features.size)], [rows], None)
+            (sums,) = self._summed([space.on_sample(space.features.size)], [rows], None, None)
             moments = Moments.from_sums(sums, [space.features.size])
             return SampleCovariance(space, moments.products[0][0], moments.count)
         if isinstance(space, LandmarkSpace):

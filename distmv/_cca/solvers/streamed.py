@@ -8,6 +8,7 @@ import numpy as np
 from distmv._cca.features.base import FeatureSpace, kernel_residuals
 from distmv._cca.problem import Goal, Problem, Ridge, Solution, WhitenedViews
 from distmv._data.summary import ViewSummary
+from distmv._data.views import RowContext
 from distmv._linalg.blas import matmul, triangular_solve
 from distmv._linalg.factorisations import rank_up_to, scale_free_cholesky
 from distmv._linalg.moments import Moments
@@ -37,9 +38,11 @@ class WhitenedMoments(WhitenedViews):
         moments: Moments,
         blocks: Sequence[Array],
         scored: Moments | None = None,
+        context: RowContext | None = None,
     ) -> None:
         """`scored` are the moments of the features that give the scores, if those differ."""
         self.spaces, self.moments, self._scored = spaces, moments, scored or moments
+        self.context = context
         self.kept, self.factors = zip(*map(scale_free_cholesky, blocks), strict=True)
         self.sizes = [len(kept) for kept in self.kept]
         self._couplings: dict[tuple[int, int], Array] = {}
@@ -78,7 +81,7 @@ class WhitenedMoments(WhitenedViews):
         weights = [self.feature_weights(view, vectors) for view, vectors in enumerate(coordinates)]
         products = score_products(self._scored, weights)
         skews = np.array([s @ w for s, w in zip(self._scored.skews, weights, strict=True)])
-        return Solution.normalised(weights, products, skews, self.moments.count)
+        return Solution.normalised(weights, products, skews, self._scored.centring)
 
 
 @dataclass
@@ -88,9 +91,10 @@ class StreamedProblem(Problem):
     names: list[str]
     samples: list[ViewSummary | None]
     n_passes: int = 2
+    context: RowContext | None = None
 
     def _variance(self, view: int) -> float:
-        return float(self.moments.products[view][view].trace() / self.moments.count)
+        return float(self.moments.products[view][view].trace() / self.moments.centring.counts[view])
 
     def residuals(self) -> Array:
         return kernel_residuals(self.spaces, list(map(self._variance, range(len(self.spaces)))))
@@ -102,7 +106,7 @@ class StreamedProblem(Problem):
             block = ridge.variance * self.moments.products[view][view].T
             np.fill_diagonal(block, block.diagonal() + ridge.penalty)
             blocks.append(block)
-        return WhitenedMoments(self.spaces, self.moments, blocks)
+        return WhitenedMoments(self.spaces, self.moments, blocks, context=self.context)
 
     def projections(self, solution: Solution) -> list[Projection]:
         parts = zip(self.spaces, solution.weights, self.moments.means, strict=True)
@@ -115,5 +119,7 @@ class StreamedProblem(Problem):
 def scored_features(
     spaces: Sequence[FeatureSpace], solution: Solution, means: Sequence[Array]
 ) -> list[Scored]:
-    parts = zip(spaces, solution.weights, means, strict=True)
-    return [Scored(space.source, space.features.projection(w, mean)) for space, w, mean in parts]
+    parts = zip(spaces, solution.weights, means, solution.effects, strict=True)
+    return [
+        Scored(s.source, s.features.projection(w, mean), effects) for s, w, mean, effects in parts
+    ]

@@ -17,9 +17,10 @@ from distmv._cca.problem import Goal, Ridge, Solution
 from distmv._cca.solvers.preconditioners import Inverse
 from distmv._cca.solvers.streamed import WhitenedMoments, score_products
 from distmv._cca.solvers.thin_pass import Products
+from distmv._data.views import RowContext
 from distmv._linalg.blas import matmul
 from distmv._linalg.covariance import mean_correlations
-from distmv._linalg.moments import Moments
+from distmv._linalg.moments import Centring, Moments
 from distmv._projections.base import Projection
 from distmv._utils.arrays import Array, Rows
 
@@ -52,7 +53,7 @@ class Subspace:
         self.products = [[np.empty((size, 0)) for _ in sizes] for size in sizes]
 
     def extend(self, vectors: list[Array], products: Products) -> None:
-        self.count, self.means = products.count, products.means
+        self.centring, self.count = products.centring, max(products.centring.counts)
         self.bases = list(map(_beside, self.bases, vectors))
         pairs = zip(self.products, products.blocks, strict=True)
         self.products = [list(map(_beside, old, new)) for old, new in pairs]
@@ -79,7 +80,9 @@ class Subspace:
         ridges = [Ridge(seen * ridge.penalty, ridge.variance) for ridge in ridges]
         zeros = [np.zeros(basis.shape[1]) for basis in self.bases]
         blocks = _ridge_blocks(self.bases, moments, ridges)
-        small = WhitenedMoments([], Moments(self.count, zeros, moments, zeros), blocks)
+        small = WhitenedMoments(
+            [], Moments(Centring.plain(self.count, zeros), moments, zeros), blocks
+        )
         small.tolerance = 1e-9
         weights, with_itself = goal.criterion.coupling(len(self.bases))
         values, vectors = joint_eigenpairs(small, block_size(goal), 0, weights, with_itself)
@@ -169,13 +172,16 @@ class WhitenedSubspace(WhitenedMoments):
         feature_means: list[Array],
         moments: Moments,
         ridges: Sequence[Ridge],
+        context: RowContext | None,
     ) -> None:
         self.bases, self.feature_means = bases, feature_means
         within = [
             DerivedSpace(space, _ScoresAsFeatures(space.projection(basis, mean)), space.source)
             for space, basis, mean in zip(spaces, bases, feature_means, strict=True)
         ]
-        super().__init__(within, moments, _ridge_blocks(bases, moments.products, ridges))
+        super().__init__(
+            within, moments, _ridge_blocks(bases, moments.products, ridges), context=context
+        )
 
     def solution(self, coordinates: list[Array]) -> Solution:
         found = super().solution(coordinates)

@@ -17,7 +17,10 @@ from distmv._blocks.sources import Source, is_sparse, plan_blocks, row_bytes
 from distmv._cca.features.base import FactoredFeatures, RawFeatures
 from distmv._cca.features.remote_rows import RemoteRows, merge_remote_rows, remote_rows
 from distmv._data.folds import RowFolds
+from distmv._data.views import RowContext, design_of, with_context
 from distmv._linalg.blas import matmul, times
+from distmv._linalg.moments import Centring
+from distmv._linalg.partialling import RowDesign
 from distmv._utils.arrays import Array, Rows, bytes_per_row, slices_of, spans, within
 from distmv._utils.scratch import scratch
 
@@ -31,8 +34,7 @@ _LARGEST_SMALL_RESULT = 4 * 2**20
 class Products:
     """Of one set of rows, with its features centred."""
 
-    count: int
-    means: list[Array]
+    centring: Centring
     blocks: list[list[Array]]  # blocks[i][j] = ΦᵢᵀΦⱼVⱼ
 
 
@@ -51,6 +53,7 @@ class _Multipliers:
 class _State:
     views: list[_Multipliers]
     sets: list[slice]  # each one's columns. The last is 1 in the rows of the set.
+    design: RowDesign | None  # whose regressors then stand in for that 1
 
 
 def thin_work(raw_work: float, entries: float, n_vectors: int, n_views: int) -> float:
@@ -64,6 +67,7 @@ def thin_pass(
     vectors: list[list[Array]],
     folds: RowFolds | None,
     *,
+    context: RowContext | None = None,
     stripes: list[slice] | None = None,
     watched: Sequence[bool] | None = None,
 ) -> tuple[list[Products], list[RemoteRows]]:
@@ -71,8 +75,10 @@ def thin_pass(
 
     Only the `stripes` are read, if any are given. Also gives the `watched` views' remote rows.
     """
-    n_views = len(maps)
-    widths = [width for block in vectors for width in [*[v.shape[1] for v in block], 1]]
+    n_views, design = len(maps), design_of(context)
+    assert not (folds and context), "each fold has a preparation of its own"
+    last = design.n_columns if design else 1
+    widths = [width for block in vectors for width in [*[v.shape[1] for v in block], last]]
     columns = np.reshape(np.array(slices_of(widths), object), (len(vectors), n_views + 1))
     multipliers, work = [], 0.0
     for view, features in enumerate(maps):
@@ -90,8 +96,8 @@ def thin_pass(
             len(places),
             n_views,
         )
-    state = _State(multipliers, [slice(row[0].start, row[-1].stop) for row in columns])
-    tables = [*sources, folds.source] if folds else sources
+    state = _State(multipliers, [slice(row[0].start, row[-1].stop) for row in columns], design)
+    tables = [*sources, folds.source] if folds else with_context(sources, context)
     plan = plan_blocks(tables, work)
     if stripes is not None:
         plan = within(stripes, plan[0].stop)
@@ -99,6 +105,10 @@ def thin_pass(
     sums, totals, remote = resumable_reduce_rows(
         _thin_block, _merge, tables, state, row_work=work, plan=plan, small_results=small
     )
+    if design is not None:
+        parts = zip(maps, sums, totals[[places[0] for places in design.places]], strict=True)
+        sums = [f.transform(s - np.outer(f.origin, total)) for f, s, total in parts]
+        return [_partialled(sums, totals, columns[0], design)], remote
     sums = [f.transform(s - np.outer(f.origin, totals)) for f, s in zip(maps, sums, strict=True)]
     return [_centred(sums, totals, row) for row in columns], remote
 
@@ -118,7 +128,25 @@ def _centred(sums: list[Array], totals: Array, columns: Sequence[slice]) -> Prod
         [view_sums[:, part] - np.outer(mean, totals[part]) for part in parts]
         for view_sums, mean in zip(sums, means, strict=True)
     ]
-    return Products(count, means, blocks)
+    return Products(Centring.plain(count, means), blocks)
+
+
+def _partialled(
+    sums: list[Array], totals: Array, columns: Sequence[slice], design: RowDesign
+) -> Products:
+    """`totals` are the products of the regressors with the scores and with themselves."""
+    *parts, last = columns
+    gram = totals[:, last]
+    fits = design.fits(gram, [view_sums[:, last].T for view_sums in sums])
+    of_scores = design.fits(gram, [totals[:, part] for part in parts])
+    blocks = [
+        [
+            own[:, part] - own[:, last] @ other - fit.T @ (totals[:, part] - gram @ other)
+            for part, other in zip(parts, of_scores, strict=True)
+        ]
+        for own, fit in zip(sums, fits, strict=True)
+    ]
+    return Products(Centring.of(design, gram, fits), blocks)
 
 
 @stage("iterating")
@@ -126,6 +154,8 @@ def _thin_block(state: _State, blocks: list[Rows], rows: slice) -> list[Any]:
     views, width, n_rows = state.views, state.sets[-1].stop, rows.stop - rows.start
     readers = [view.raw.reader(f"raw features {i}") for i, view in enumerate(views)]
     sums, totals = [np.zeros((len(view.coefficients), width)) for view in views], np.zeros(width)
+    if (design := state.design) is not None:
+        totals = np.zeros((design.n_columns, width))
     nearest: list[list[Array]] = [[] for _ in views]
     step = min(
         view.raw.tile_rows
@@ -139,6 +169,15 @@ def _thin_block(state: _State, blocks: list[Rows], rows: slice) -> list[Any]:
             targets[:, view.places] = times(raw, view.coefficients) - view.offset
             if view.watched:
                 found.append(raw.max(axis=1))
+        if design is not None:
+            roots, regressors = design.scaled(blocks[-1][tile])
+            targets[:, -design.n_columns :] = regressors
+            for number, view in enumerate(views):
+                targets[:, view.places] *= roots[:, [number]]
+            matmul(regressors.T, targets, totals, add=True)
+            for number, (raw, view_sums) in enumerate(zip(values, sums, strict=True)):
+                _add_product(raw, roots[:, [number]] * targets, view_sums)
+            continue
         for fold, columns in enumerate(state.sets):
             targets[:, columns.stop - 1] = 1
             if len(blocks) > len(views):

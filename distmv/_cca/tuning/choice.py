@@ -11,7 +11,7 @@ from distmv._cca.problem import Goal, Ridge
 from distmv._cca.tuning.held_out import Candidate, HeldOut
 from distmv._cca.tuning.proxies import EXPONENTS, Proxy
 from distmv._cca.tuning.sample import TuningSample
-from distmv._linalg.covariance import PairedStats, mean_correlations
+from distmv._projections.scores import weighted_correlations
 from distmv._utils.arrays import Array
 from distmv._utils.notices import ChanceWarning, warn
 
@@ -69,7 +69,9 @@ def choose(proxies: list[list[Proxy]], sample: TuningSample, goal: Goal) -> Tuni
         for proxy, exponent in zip(chosen, best.exponents, strict=True)
     ]
     scale = [proxy.scale for proxy in chosen]
-    correlations = mean_correlations(PairedStats.of(list(outcome.scores.mT)).products)
+    weights = sample.weights[sample.held_out]
+    scores = outcome.scores / np.sqrt(np.where(weights > 0, weights, np.inf)).T[:, None]
+    correlations = weighted_correlations(list(scores.mT), weights)
     return Tuning(c, scale, correlations, holds_out, sample.independent_rows)
 
 

@@ -16,7 +16,9 @@ from distmv._blocks.runner import map_in_process
 from distmv._cca.problem import Goal
 from distmv._cca.tuning.proxies import Proxy
 from distmv._cca.tuning.sample import TuningSample
+from distmv._linalg.blas import matmul
 from distmv._linalg.lanczos import leading_eigenvectors_of_many
+from distmv._linalg.partialling import inverse_gram
 from distmv._utils.arrays import Array, slices_of
 
 # A fit that reproduces this share of any target from its features' tail alone is swayed by it.
@@ -78,7 +80,9 @@ class HeldOut:
         # On far more rows than the sample has, a fit memorises none.
         self._memorises = sample.share > 0.5
         self.outcomes: dict[Candidate, Outcome] = {}
-        self._parts = {id(p.features): self._split(p.features) for view in proxies for p in view}
+        self._sample, self._roots = sample, np.sqrt(sample.weights)
+        features = {id(p.features): (i, p.features) for i, view in enumerate(proxies) for p in view}
+        self._parts = {key: self._split(*pair) for key, pair in features.items()}
         self._products: dict[tuple[int, int], Array] = {}
         self._crosses: dict[tuple[int, ...], Array] = {}
         flat = [proxy for view in proxies for proxy in view]
@@ -86,12 +90,18 @@ class HeldOut:
         spectra = iter(map_in_process(self._spectrum, flat, work=work))
         self._spectra = [[next(spectra) for _ in view] for view in proxies]
 
-    def _split(self, features: Array) -> list[tuple[Array, Array]]:
-        """Each fold's training and held-out rows, centred on the training rows."""
+    def _split(self, view: int, features: Array) -> list[tuple[Array, Array]]:
+        """Each fold's training and held-out rows, less the mean and confounds of the former."""
+        regressors = np.ones((len(features), 1))
+        if (design := self._sample.design) is not None:
+            regressors = self._roots[:, [view]] * design.regressors(self._sample.table, view)
+            features = self._roots[:, [view]] * features
         parts = [(features[train], features[test]) for train, test in self._folds]
-        for train, test in parts:
-            test -= (mean := train.mean(axis=0))
-            train -= mean
+        for part, rows in zip(parts, self._folds, strict=True):
+            known = regressors[rows[0]]
+            fit = inverse_gram(known.T @ known) @ (known.T @ part[0])
+            for values, numbers in zip(part, rows, strict=True):
+                matmul(regressors[numbers], fit, values, scale=-1, add=True)
         return parts
 
     def _product(self, first: Proxy, second: Proxy) -> Array:
@@ -135,7 +145,9 @@ class HeldOut:
         for view, number, exponent in zip(self._proxies, *candidate, strict=True):
             ridge = view[number].ridge(exponent)
             tail = ridge.variance * view[number].left_out
-            if self._memorises and tail > _MUCH_MEMORISED * (ridge.penalty + tail):
+            if self._memorises and tail > _MUCH_MEMORISED * (
+                ridge.penalty / view[number].mean_weight + tail
+            ):
                 return True
         return False
 
@@ -147,6 +159,7 @@ class HeldOut:
             proxy = self._proxies[view][chosen[view]]
             ridges = [proxy.ridge(candidate.exponents[view]) for candidate in batch]
             penalty, variance = np.array([[r.penalty, r.variance] for r in ridges]).T[..., None]
+            penalty /= proxy.mean_weight
             block = penalty + variance * (spectrum.values[:, None] + proxy.left_out)
             gains.append(np.where(block > 0, block, np.inf) ** -0.5)
             floor = proxy.left_out / np.maximum(penalty + variance * proxy.left_out, 1e-300)
@@ -166,7 +179,7 @@ class HeldOut:
             pairs = zip(weights, spectrum.held_out, strict=True)
             scores.append(np.concatenate([w @ rows.T for w, rows in pairs], axis=-1))
         ranks = np.array([spectrum.values.shape[1] for spectrum in spectra])
-        return _outcomes(np.stack(scores), ranks, is_joint)
+        return _outcomes(np.stack(scores), self._roots[self._sample.held_out].T, ranks, is_joint)
 
     def _eigenvectors(
         self,
@@ -229,9 +242,10 @@ class HeldOut:
                     vector[fold, number] = factor.T
 
 
-def _outcomes(given: Array, ranks: Array, is_joint: bool) -> list[Outcome]:
-    """From scores of shape (views, candidates, components, held-out rows)."""
-    scores = given - given.mean(axis=-1, keepdims=True)
+def _outcomes(given: Array, roots: Array, ranks: Array, is_joint: bool) -> list[Outcome]:
+    """From scores of shape (views, candidates, components, rows), times `roots` of weights."""
+    units = (roots / _root_mean_square(roots))[:, None, None]
+    scores = given - units * (given * units).mean(axis=-1, keepdims=True)
     # Else a narrow view would gain by spreading what it shares over all the components.
     counted = np.arange(scores.shape[2]) < ranks[:, None]
     scores *= counted[:, None, :, None] / _root_mean_square(scores)

@@ -15,7 +15,7 @@ from distmv._data.folds import ListedRows
 from distmv._data.study import Study
 from distmv._data.summary import sample_row_numbers
 from distmv._data.views import View
-from distmv._linalg.covariance import PairedStats, mean_correlations
+from distmv._projections.scores import weighted_correlations
 from distmv._utils.notices import collected_warnings
 
 _LEAST_ROWS, _MOST_ROWS, _ROWS_PER_COLUMN, _LONG_ROWS = 3000, 8000, 8, 100_000
@@ -50,6 +50,7 @@ def tune_kernels(study: Study, settings: FitSettings, goal: Goal, serial: bool |
     if not sample or not proxies or not all(view[0].mean_diagonal > 0 for view in proxies):
         c = [None if isinstance(value, str) else value for value in goal.c]
         return Tuning(c, [kernel.scale is not False for kernel in kernels])
+    proxies = [[replace(p, mean_weight=sample.mean_weight) for p in view] for view in proxies]
     tuning = choose(proxies, sample, goal)
     wide = [
         isinstance(c, str)
@@ -81,7 +82,8 @@ def _on_all_rows(
     ]
     train = study.take(ListedRows(training_rows(study, sample))).views
     settings = replace(settings, solver="auto", landmarks=None)
-    test = [view.source[sample.folds[0][1]] for view in sample.views]
+    held = sample.folds[0][1]
+    test = [view.source[held] for view in sample.views]
     with collected_warnings():
         problem = build_problem(train, settings, settings.plan(train))
         problem.tolerance = _SCORING_TOLERANCE
@@ -89,7 +91,12 @@ def _on_all_rows(
     found = []
     for solution in solutions:
         scores = [f(rows) for f, rows in zip(problem.projections(solution), test, strict=True)]
-        found.append(mean_correlations(PairedStats.of(scores).products))
+        if (design := sample.design) is not None:
+            tables = [sample.table[held]] * len(scores)
+            scores = list(
+                map(design.residual, tables, range(len(scores)), scores, solution.effects)
+            )
+        found.append(weighted_correlations(scores, sample.weights[held]))
     best = int(np.argmax(np.mean(found, axis=1)))
     holds_out = tuning.holds_out or found[best][0] * np.sqrt(test[0].shape[0]) > 3
     return Tuning(penalties[best], tuning.scale, found[best], bool(holds_out))

@@ -46,6 +46,7 @@ class Proxy:
     # What the features leave of each k(x, x) is nearly orthogonal between rows, so acts as a ridge.
     left_out: float
     c: float | str | None
+    mean_weight: float = 1.0  # of the fit's rows, beside which its penalty counts
 
     @cached_property
     def _usual_diagonal(self) -> float:
@@ -61,7 +62,7 @@ class Proxy:
             return Ridge.of(self.c, self.mean_diagonal)
         untuned = Ridge.of(None, self._usual_diagonal)
         ratio = untuned.penalty / untuned.variance * 10**exponent
-        ratio = max(ratio, _LEAST_BESIDE_TAIL * self.left_out)
+        ratio = max(ratio, _LEAST_BESIDE_TAIL * self.left_out) * self.mean_weight
         return Ridge(ratio / (1 + ratio), 1 / (1 + ratio))
 
     @property

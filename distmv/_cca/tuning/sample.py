@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,11 @@ from distmv._data.outliers import Bulk
 from distmv._data.serial import measure_dependence
 from distmv._data.study import Study
 from distmv._data.summary import ViewSummary, stripes, summarise_views
-from distmv._data.views import View
+from distmv._data.views import View, design_of, with_context
 from distmv._linalg.columns import ColumnStats
+from distmv._linalg.partialling import RowDesign
 from distmv._utils.arrays import Array, Rows
-from distmv._utils.fingerprints import fingerprints
+from distmv._utils.fingerprints import mixed, row_hashes
 
 N_FOLDS, LEAST_ROWS = 5, 15
 # Folds are scored until this many rows have been held out. More would sharpen no choice.
@@ -26,7 +27,6 @@ _ENOUGH_HELD_OUT = 600
 _SAMPLE_BYTES, _LEAST_SAMPLE = 128 * 2**20, 300
 # Longer data is sampled from stripes, which spares it a pass.
 _MOST_HASHED_ROWS, _STRIPES = 200_000, 32
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -39,38 +39,44 @@ class TuningSample:
     units: Array  # rows of one unit depend on each other
     share: float  # of the study's rows
     independent_rows: float  # in the study, if it is larger and that can be told; else 0
+    design: RowDesign | None
+    table: Array  # which that reads
 
     @property
     def held_out(self) -> Array:
         return np.concatenate([test for _, test in self.folds])
+
+    @property
+    def mean_weight(self) -> float:
+        return 1.0 if self.design is None else float(self.design.weights(self.table).max(1).mean())
+
+    @property
+    def weights(self) -> Array:
+        """For each row and view, as shares of the mean."""
+        if self.design is None:
+            return np.ones((len(self.numbers), len(self.views)))
+        return self.design.weights(self.table) / self.mean_weight
 
 
 def tuning_sample(
     study: Study, grams: Sequence[bool], size: int, serial: bool | str, seed: int
 ) -> TuningSample | None:
     """None if there is nothing to learn from, or a bad value that the fit itself will name."""
-    views, n_rows, groups = study.views, study.n_rows, study.annotations.get("groups")
+    n_rows, groups = study.n_rows, study.annotations.get("groups")
     if n_rows < LEAST_ROWS:
         return None
-    plain = [view for view, is_gram in zip(views, grams, strict=True) if not is_gram]
+    plain = [view for view, is_gram in zip(study.views, grams, strict=True) if not is_gram]
     affordable = _SAMPLE_BYTES / (sum(row_bytes(view.source) for view in plain) or 1)
     size = min(size, max(int(affordable), _LEAST_SAMPLE))
-    if n_rows <= size and not any(grams):  # one read serves all that follows
-        whole = gather_rows([view.source for view in views], np.arange(n_rows))
-        views = [View(view.name, rows) for view, rows in zip(views, whole, strict=True)]
-    lag = measure_dependence(views, serial if groups is None or serial is True else False, seed)
-    if n_rows <= size:
-        numbers = np.arange(n_rows)
-    elif lag or n_rows > _MOST_HASHED_ROWS:
-        numbers = np.r_[tuple(stripes(n_rows, size, _STRIPES))]
-    else:
-        sources = [view.source for view in plain] or [np.arange(n_rows)[:, None]]
-        numbers = np.sort(reduce_rows(_lowest_hashes, _merge_hashes, sources, (size, seed))[1])
-    tables = gather_study_rows(views, grams, numbers)
+    serial = serial if groups is None or serial is True else False
+    numbers, tables, table, lag = _sampled_rows(study.views, grams, size, serial, seed)
+    if len(numbers) < LEAST_ROWS:
+        return None
     if not all(np.isfinite(t.data if sp.issparse(t) else t).all() for t in tables):
         return None
-    hashed = [table for table, is_gram in zip(tables, grams, strict=True) if not is_gram]
-    hashes = _hashes(hashed or [numbers[:, None]], seed)
+    design = design_of(study.views[0].context)
+    hashed = [rows for rows, is_gram in zip(tables, grams, strict=True) if not is_gram]
+    hashes = _hashes(design, [table] if design else hashed or [numbers[:, None]], seed)
     order = np.argsort(hashes, kind="stable")
     units = np.unique(hashes[order], return_inverse=True)[1]
     if units[-1] < LEAST_ROWS:  # so few kinds of row are categories, and not copies
@@ -78,40 +84,75 @@ def tuning_sample(
     if groups is not None:
         names = np.unique(gather_rows([groups.source], numbers[order])[0], return_inverse=True)[1]
         units = np.random.default_rng(seed).permutation(names.max() + 1)[names]
-    if len(units) < LEAST_ROWS or not units.any():
+    if not units.any():
         return None
     folds = _contiguous_folds(order, lag) if lag else _dealt_folds(units)
+    parts = zip(study.views, tables, grams, strict=True)
+    views = [reordered(view.name, rows, order, is_gram) for view, rows, is_gram in parts]
     # The fit will have a gross outlier, but no correlation can be measured beside one.
     usual = np.ones(len(order), bool)
-    for table in hashed:
-        usual &= Bulk.of(ViewSummary(ColumnStats.of(table), table[order])).holds(table)[order]
+    for rows in (view.source for view, is_gram in zip(views, grams, strict=True) if not is_gram):
+        usual &= Bulk.of(ViewSummary(ColumnStats.of(rows), rows)).holds(rows)
     if not usual.all():
         odd = np.flatnonzero(~usual)
         folds = [(np.union1d(train, odd), test[usual[test]]) for train, test in folds]
     held = np.cumsum([len(test) for _, test in folds])
     return TuningSample(
-        [
-            reordered(view.name, table, order, is_gram)
-            for view, table, is_gram in zip(views, tables, grams, strict=True)
-        ],
+        views,
         numbers[order],
         folds[: 1 + int(np.searchsorted(held, _ENOUGH_HELD_OUT))],
         order // (2 * lag) if lag else units,
         min(size / n_rows, 1),
         n_rows / max(lag, 1) * (size < n_rows and groups is None),
+        design,
+        table[order],
     )
+
+
+def _sampled_rows(
+    views: Sequence[View], grams: Sequence[bool], size: int, serial: bool | str, seed: int
+) -> tuple[Array, list[Rows], Array, int]:
+    """Their numbers, values and context, and the lag beyond which rows are independent."""
+    n_rows, context = views[0].n_rows, views[0].context
+    if n_rows <= size and not any(grams):  # one read serves all that follows
+        sources = with_context([view.source for view in views], context)
+        whole = gather_rows(sources, np.arange(n_rows))
+        views = [View(view.name, rows) for view, rows in zip(views, whole, strict=False)]
+        context = context and replace(context, source=whole[-1])
+    lag = measure_dependence(views, serial, seed)
+    if n_rows <= size:
+        numbers = np.arange(n_rows)
+    elif lag or n_rows > _MOST_HASHED_ROWS:
+        numbers = np.r_[tuple(stripes(n_rows, size, _STRIPES))]
+    else:
+        plain = [view.source for view, is_gram in zip(views, grams, strict=True) if not is_gram]
+        sources = [context.source] if context else plain or [np.arange(n_rows)[:, None]]
+        state = size, seed, design_of(context)
+        numbers = np.sort(reduce_rows(_lowest_hashes, _merge_hashes, sources, state)[1])
+    if any(grams):
+        columns = [numbers if is_gram else None for is_gram in grams]
+        tables = [summary.sample for summary in summarise_views(views, numbers, columns)]
+        tables += gather_rows([context.source], numbers) if context else []
+    else:
+        tables = gather_rows(with_context([view.source for view in views], context), numbers)
+    if context is None:
+        return numbers, tables, np.empty((len(numbers), 0)), lag
+    kept = np.flatnonzero(context.design.weights(tables[-1]).any(axis=1))
+    rows = [
+        reordered("", t, kept, is_gram).source for t, is_gram in zip(tables, grams, strict=False)
+    ]
+    return numbers[kept], rows, tables[-1][kept], lag
+
+
+def _hashes(design: RowDesign | None, tables: Sequence[Rows], seed: int) -> Array:
+    if design is None:
+        return row_hashes(tables, seed)
+    counts = design.weights(tables[0]).any(axis=1)  # the others come last, and as one
+    return np.where(counts, mixed(design.marks(tables[0]) + np.uint64(seed)), ~np.uint64(0))
 
 
 def reordered(name: str, table: Rows, order: Array, is_gram: bool) -> View:
     return View(name, table[order][:, order] if is_gram else table[order])
-
-
-def gather_study_rows(views: Sequence[View], grams: Sequence[bool], numbers: Array) -> list[Rows]:
-    """These rows of each view, and of a Gram matrix only their columns."""
-    if not any(grams):
-        return gather_rows([view.source for view in views], numbers)
-    columns = [numbers if is_gram else None for is_gram in grams]
-    return [summary.sample for summary in summarise_views(views, numbers, columns)]
 
 
 def training_rows(study: Study, sample: TuningSample) -> Array:
@@ -142,19 +183,13 @@ def _contiguous_folds(places: Array, lag: int) -> list[tuple[Array, Array]]:
     return folds
 
 
-def _hashes(tables: Sequence[Rows], seed: int) -> Array:
-    hashes = np.full(tables[0].shape[0], seed, np.uint64)
-    for table in tables:
-        hashes = (hashes + fingerprints(table)) * _GOLDEN
-        hashes ^= hashes >> np.uint64(32)
-    return hashes
-
-
 @stage("sampling")
-def _lowest_hashes(state: tuple[int, int], blocks: list[Rows], rows: slice) -> list[Any]:
+def _lowest_hashes(
+    state: tuple[int, int, RowDesign | None], blocks: list[Rows], rows: slice
+) -> list[Any]:
     """The distinct rows of lowest hash are a sample that no order of the rows can change."""
-    size, seed = state
-    hashes, firsts = np.unique(_hashes(blocks, seed), return_index=True)
+    size, seed, design = state
+    hashes, firsts = np.unique(_hashes(design, blocks, seed), return_index=True)
     return [hashes[:size], rows.start + firsts[:size], size]
 
 

@@ -1,0 +1,1 @@
+"""Confounds, missing values and weights: learned from training rows, applied to any block."""

@@ -1,0 +1,151 @@
+"""Learns each view's preparation from the training rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from operator import add
+
+import numpy as np
+import scipy.sparse as sp
+
+from distmv._blocks.runner import gather_rows, reduce_rows
+from distmv._blocks.sources import Source, is_sparse, row_bytes
+from distmv._data.views import View
+from distmv._linalg.columns import ColumnStats
+from distmv._preparation.blocks import BlockReader
+from distmv._preparation.columns import ColumnPreparation, Treatment
+from distmv._preparation.gaps import Gaps, factor_model
+from distmv._preparation.sums import Request, StudySums, ViewSums, study_sums
+from distmv._utils.arrays import Array, Rows, dense, spans
+
+_SAMPLE_ROWS, _LEAST_SAMPLE, _SAMPLE_BYTES = 2000, 200, 32 * 2**20
+_ORIGIN_ROWS = 64
+_LOST_BYTES = 64 * 2**20
+# A sparse view up to this width is treated as the dense one would be, a block at a time.
+_WIDEST_DENSIFIED = 4096
+# A category with no observed cell in a column then gets no effect on it.
+_RIDGE = 1e-10
+
+
+@dataclass(frozen=True)
+class LearnedView:
+    preparation: ColumnPreparation
+    stats: ColumnStats  # of the prepared columns
+    sample: Rows  # of prepared rows that count
+    most_gaps: float
+
+
+def learn_views(
+    views: Sequence[View],
+    sources: Sequence[Source],
+    reader: BlockReader,
+    treatments: Sequence[Treatment],
+    seed: int,
+) -> tuple[list[LearnedView], StudySums]:
+    """One pass, unless the columns with gaps and the categories are both many."""
+    affordable = int(_SAMPLE_BYTES / sum(row_bytes(view.source) for view in views))
+    size = min(_SAMPLE_ROWS, max(affordable, _LEAST_SAMPLE))
+    head = gather_rows(sources[: len(views)], np.arange(min(_ORIGIN_ROWS, views[0].n_rows)))
+    origins, widest = list(map(_origin, head)), max(view.width for view in views)
+    basis = np.ones((1, 1))
+    if reader.regressors is not None:
+        basis = np.c_[np.eye(len(reader.regressors.basis), 1), reader.regressors.basis]
+    step = max(_LOST_BYTES // (8 * len(views) * len(basis) ** 2), 1)
+    fits: list[list[Array]] = [[] for _ in views]
+    for columns in spans(widest, step if reader.allows_missing else widest):
+        request = Request(reader, origins, size, seed, columns)
+        work = sum(
+            4.0 * basis.shape[1] * view.width + 60 * row_bytes(view.source) for view in views
+        )
+        sums = reduce_rows(study_sums, add, sources, request, row_work=work)
+        _require_overlaps(views, sums)
+        for own, view_sums in zip(fits, sums.views, strict=True):
+            own.append(_least_squares(view_sums, columns, basis))
+    parts = zip(views, treatments, sums.views, origins, map(np.hstack, fits), strict=True)
+    return [_learned(*part, reader.allows_missing) for part in parts], sums
+
+
+def _origin(rows: Rows) -> Array:
+    if sp.issparse(rows):
+        return np.zeros(rows.shape[1])
+    ordered = np.sort(np.where(np.isfinite(rows), rows, np.nan).astype(np.float64), axis=0)
+    middles = np.isfinite(ordered).sum(axis=0) // 2
+    return np.asarray(np.nan_to_num(ordered[middles, np.arange(rows.shape[1])]))
+
+
+def _require_overlaps(views: Sequence[View], sums: StudySums) -> None:
+    if not any(own.gram[0, 0] for own in sums.views):
+        raise ValueError("No row counts: each is all NaN, or has a sample_weight of 0.")
+    for view, own in zip(views, sums.views, strict=True):
+        if own.gram[0, 0] == 0:
+            raise ValueError(f"{view.name} has no observed value in any row that counts.")
+    for i, j in combinations(range(len(views)), 2):
+        if sums.overlaps[i, j] == 0:
+            raise ValueError(f"{views[i].name} and {views[j].name} have no row in common.")
+
+
+def _least_squares(sums: ViewSums, columns: slice, basis: Array) -> Array:
+    """For each column: its observed share, plain mean and variance, residual variance, then fit."""
+    crossed, squares = sums.crossed[:, columns].T, sums.squares[columns]
+    patchy = np.flatnonzero(sums.lost[:, 0, 0])
+    grams = sums.gram - basis.T @ sums.lost[patchy] @ basis
+    firsts = np.tile(sums.gram[0], (len(crossed), 1))
+    firsts[patchy] = grams[:, 0]
+    shares = firsts[:, 0] / sums.gram[0, 0]
+    counts = np.where(shares > 1e-12, firsts[:, 0], np.inf)
+    mean = crossed[:, 0] / counts
+    centred, squares = (
+        crossed - mean[:, None] * firsts,
+        np.maximum(squares - mean * crossed[:, 0], 0),
+    )
+    ridge = _RIDGE * sums.gram[0, 0] * np.diag(np.r_[1e-6, np.ones(len(sums.gram) - 1)])
+    fit = np.linalg.solve(sums.gram + ridge, centred.T).T
+    fit[patchy] = np.linalg.solve(grams + ridge, centred[patchy, :, None])[..., 0]
+    residual = np.maximum(squares - np.vecdot(fit, centred), 0)
+    fit[:, 0] += mean
+    return np.vstack([shares, mean, squares / counts, residual / counts, fit.T])
+
+
+def _learned(
+    view: View, treatment: Treatment, sums: ViewSums, origin: Array, fit: Array, has_gaps: bool
+) -> LearnedView:
+    (shares, plain_mean, variance, residual, mean), effects = fit[:5], fit[5:]
+    mean, plain_mean, is_observed = mean + origin, plain_mean + origin, shares > 1e-12
+    if treatment.is_gram and (is_observed & (shares < 1 - 1e-9)).any():
+        raise ValueError(
+            f"{view.name} is a precomputed kernel, so only whole rows and their columns may be NaN."
+        )
+    if not treatment.is_gram and not is_observed.all():
+        column = int(np.argmin(is_observed))
+        title = repr(view.columns[column]) if view.columns else column
+        raise ValueError(f"Column {title} of {view.name} has no observed value. Drop it.")
+    is_narrow = not is_sparse(view.source) or view.width <= _WIDEST_DENSIFIED
+    subtracts = bool(len(effects)) and is_narrow and not treatment.keeps_values
+    subtracts &= not (treatment.is_linear and is_sparse(view.source))
+    is_explained = residual <= 1e-9 * variance
+    residual[is_explained] = 0
+    is_residual = subtracts or treatment.is_linear
+    centre, spread = (mean, residual) if is_residual else (plain_mean, variance)
+    stats = ColumnStats(sums.gram[0, 0], centre, sums.gram[0, 0] * spread)
+    if not stats.varies.any() and variance.any():
+        raise ValueError(f"The confounds explain all of {view.name}.")
+
+    sample = sums.sample
+    gaps = Gaps.of(sample.rows, view.name, 0, allowed=has_gaps)
+    lowest = np.full(view.width, -np.inf)
+    if treatment.is_gram:  # a new row's gap is then refused
+        mean, effects = np.where(is_observed, np.nan, 0), np.zeros_like(effects)
+    elif treatment.keeps_values:  # such a kernel may take no negative value
+        lowest[dense(gaps.zeroed.min(axis=0)).ravel() >= 0] = 0
+    explained = np.flatnonzero(is_explained) if subtracts else np.empty(0, int)
+    nothing = np.empty((view.width, 0)), np.ones(view.width)
+    preparation = ColumnPreparation(mean, effects, subtracts, explained, *nothing, lowest)
+    if has_gaps and is_narrow and not treatment.is_gram:
+        flat = Gaps.of(dense(sample.rows), view.name, 0, allowed=True)
+        gains = np.where(residual > 0, residual, np.inf) ** -0.5
+        standardised = (flat.zeroed - mean - sample.regressors @ effects) * gains
+        standardised.reshape(-1)[flat.places] = 0
+        mix, unique = factor_model(standardised, flat, sample.weights)
+        preparation = replace(preparation, mix=mix * gains[:, None], unique=unique * residual)
+    most_gaps = 0.0 if treatment.is_linear or treatment.is_gram else sums.most_gaps
+    return LearnedView(preparation, stats, preparation(gaps, sample.regressors), most_gaps)
