@@ -33,4 +33,6 @@ def test_bad_scores():
     with pytest.raises(ValueError, match="view 1 has 1 columns, but view 0 has 2"):
         correlations([SCORES[0], SCORES[1][:, :1]])
     with pytest.raises(ValueError, match="view 1 contains NaN at row 0"):
+        correlations([SCORES[0], SCORES[1] * [1, np.nan]])
+    with pytest.raises(ValueError, match="two rows in common"):
         correlations([SCORES[0], SCORES[1] * np.nan])

@@ -3,5 +3,4 @@
 import pkgutil
 from importlib import import_module
 
-for module in pkgutil.iter_modules(__path__):
-    import_module(f"{__name__}.{module.name}")
+MODULES = [import_module(module.name) for module in pkgutil.walk_packages(__path__, f"{__name__}.")]

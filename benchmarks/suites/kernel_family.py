@@ -79,7 +79,7 @@ def from_zarr(inputs: Inputs, name: str) -> Result:
 
     views = kcca.stored_signal(inputs, inputs.size(1_000_000), n_views=3)
     model = getattr(distmv.nonparametric, name)(
-        2, kernel="rbf", solver="nystroem", rank=inputs.size(500)
+        2, kernel="rbf", solver="nystroem", rank=inputs.size(500), **UNTUNED
     )
     with small_cluster() as client:
         model.fit(head(views, 3000))

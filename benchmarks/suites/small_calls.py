@@ -60,7 +60,9 @@ def multi_view_cases(inputs: Inputs) -> Iterator[Case]:
         ("ManifoldCCA, 500 × 50,000", "ManifoldCCA", wide, {}),
     ):
         homes = distmv.nonparametric, zoo().nonparametric
-        yield label, *[multi_view_calls(getattr(h, name)(2, **settings), data) for h in homes]
+        ours, peer = (getattr(home, name)(2, **settings) for home in homes)
+        ours.set_params(**{"scale": False} if name == "ManifoldCCA" else UNTUNED)
+        yield label, *[multi_view_calls(model, data) for model in (ours, peer)]
     long = signal(inputs.size(5_000_000), 3)
     models = distmv.nonparametric.KCCA(2, **UNTUNED), zoo().linear.RidgeCCA(2)
     yield "linear, 5 million × 3", *[multi_view_calls(model, long) for model in models]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from distmv._blocks.sources import Source
-from distmv._data.confound_columns import Confound, as_confounds
+from distmv._data.confounds import Confound, as_confounds
 from distmv._data.folds import RowSelection
 from distmv._data.labels import as_labels
 from distmv._data.pairing import require_paired

@@ -10,6 +10,7 @@ from distmv._blocks.memory import Plan
 from distmv._data.folds import RowFolds, RowSelection
 from distmv._data.study import Study
 from distmv._data.views import View, is_instance
+from distmv._preparation.columns import Treatment
 from distmv._utils.arrays import Array
 
 # These only tell a fit how to make its own folds, so one that does not take them can do without.
@@ -48,6 +49,16 @@ class SearchSupport:
     def takes_views(self) -> bool:
         """Whether its input is a list of views, and not one table with labels."""
         return self._wrapped is not None and self._wrapped.takes_views
+
+    @property
+    def allows_missing(self) -> bool:
+        """Whether the model itself takes NaN for a gap."""
+        inner = self._wrapped
+        return inner.allows_missing if inner else getattr(self.estimator, "missing", 0) == "allow"
+
+    def treatments(self, n_views: int) -> list[Treatment]:
+        """What may be done to each view, before the estimator sees it."""
+        return [Treatment(False, is_gram, is_gram) for is_gram in self.precomputed(n_views)]
 
     @property
     def needs_frames(self) -> bool:

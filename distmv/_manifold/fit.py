@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 from distmv._blocks.memory import LOOP_BYTES, Plan, require_memory
-from distmv._blocks.runner import count_blocks, count_tasks, in_memory, persisted
+from distmv._blocks.runner import (
+    count_blocks,
+    count_tasks,
+    gather_rows,
+    persisted,
+    take_rows,
+)
 from distmv._blocks.snapshots import derived, is_worth_copying, lazy_copy
 from distmv._blocks.sources import BLOCK_BYTES, Source, as_dask, is_lazy, row_bytes, task_count
 from distmv._cca.features.columns import ColumnFeatures
@@ -228,13 +234,19 @@ def manifold_problem(
         view if whole else View(view.name, dense(summary.sample[: plan.graph_rows]))
         for view, summary in zip(views, summaries, strict=True)
     ]
-    bases, places = graph_bases(graphed, rules, settings, seed)
+    counted = None
+    if context is not None:
+        (table,) = gather_rows(
+            [context.source], np.arange(n_rows) if whole else numbers[: plan.graph_rows]
+        )
+        counted = context.design.weights(table) > 0
+        context = replace(context, source=table) if whole else context
+    bases, places = graph_bases(graphed, rules, settings, seed, counted)
     if whole:
         features = [basis.functions[place] for basis, place in zip(bases, places, strict=True)]
         # On the eigenvectors themselves, two identical views give the plain spectral embedding.
         vectors = [basis.vectors[place] for basis, place in zip(bases, places, strict=True)]
         if context is not None:
-            context = replace(context, source=in_memory(context.source))
             roots = np.sqrt(context.design.weights(context.source))
             vectors = [roots[:, [view]] * own for view, own in enumerate(vectors)]
         coupled = scored = _moments(features, context)
@@ -254,10 +266,18 @@ def manifold_problem(
 
 
 def graph_bases(
-    views: Sequence[View], rules: Sequence[GraphRule], settings: Sequence[GraphSettings], seed: int
+    views: Sequence[View],
+    rules: Sequence[GraphRule],
+    settings: Sequence[GraphSettings],
+    seed: int,
+    counted: Array | None = None,
 ) -> tuple[list[_Basis], Sequence[Array]]:
-    """Each view's functions, and the place of each row among their rows."""
-    distinct, places = zip(*map(_distinct_rows, views, rules), strict=True)
+    """Each view's functions, and the place of each row among their rows.
+
+    `counted` marks the rows of each view that its graph is to have. The others get any place.
+    """
+    marks = [None] * len(views) if counted is None else list(counted.T)
+    distinct, places = zip(*map(_distinct_rows, views, rules, marks), strict=True)
     found = spectra(distinct, rules, [graph.n_components for graph in settings], seed)
     bases = [
         _Basis.of(rule, view.source, solved, graph.least_components)
@@ -285,7 +305,11 @@ def settled_rule(
     return replace(rule, kernel=choose_kernel(affinity, view, found, numbers).kernel)
 
 
-def _distinct_rows(view: View, rule: GraphRule) -> tuple[View, Array]:
+def _distinct_rows(view: View, rule: GraphRule, counted: Array | None) -> tuple[View, Array]:
+    if counted is not None and not counted.all():
+        kept = View(view.name, take_rows(view.source, np.flatnonzero(counted)))
+        distinct, places = _distinct_rows(kept, rule, None)
+        return distinct, places[np.cumsum(counted) - 1]
     distinct, places = distinct_rows(view)
     if distinct.n_rows <= (1 if rule.kernel else rule.n_neighbors):
         raise ValueError(

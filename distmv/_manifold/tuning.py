@@ -15,6 +15,7 @@ from distmv._data.views import View
 from distmv._linalg.columns import ColumnStats
 from distmv._manifold.fit import GraphSettings, graph_bases, settled_rule
 from distmv._manifold.spectra import LARGEST_HELD_AFFINITY
+from distmv._utils.arrays import Array
 from distmv._utils.notices import collected_warnings
 
 # A graph is solved for each scaling, so the sample is a small share of a long study.
@@ -33,14 +34,18 @@ def tune_graphs(
     if (sample := tuning_sample(study, [False] * len(settings), size, serial, seed)) is None:
         return untuned
     try:
-        proxies = graph_proxies(sample.views, settings, goal, seed)
+        proxies = graph_proxies(sample.views, settings, goal, seed, sample.weights > 0)
     except ValueError:  # a sample may lack what the view has. If that does too, the fit says so.
         return untuned
     return choose(proxies, sample, goal)
 
 
 def graph_proxies(
-    views: Sequence[View], settings: Sequence[GraphSettings], goal: Goal, seed: int
+    views: Sequence[View],
+    settings: Sequence[GraphSettings],
+    goal: Goal,
+    seed: int,
+    counted: Array | None = None,
 ) -> list[list[Proxy]]:
     """A graph knows one view only, so held-out rows can be in it without betraying their pairs."""
     numbers = np.arange(views[0].n_rows)
@@ -52,7 +57,9 @@ def graph_proxies(
     ]
     with collected_warnings():  # the fit gives those that still hold
         rules = [settled_rule(views[view], g, summaries[view], numbers) for view, g in tried]
-        found = graph_bases([views[view] for view, _ in tried], rules, [g for _, g in tried], seed)
+        which, graphs = map(list, zip(*tried, strict=True))
+        counted = None if counted is None else counted[:, which]
+        found = graph_bases([views[view] for view in which], rules, graphs, seed, counted)
     proxies: list[list[Proxy]] = [[] for _ in views]
     for (view, graph), basis, places in zip(tried, *found, strict=True):
         # Dividing each function by the root of its roughness makes that penalty a plain ridge.

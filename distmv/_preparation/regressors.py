@@ -12,7 +12,7 @@ from scipy.interpolate import BSpline
 
 from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import is_lazy
-from distmv._data.confound_columns import Confound
+from distmv._data.confounds import Confound
 from distmv._data.views import View
 from distmv._utils.arrays import Array, Rows, dense
 from distmv._utils.caching import cached_property

@@ -12,7 +12,7 @@ from distmv._blocks.patterns import map_blocks, read_blocks, share
 from distmv._blocks.progress import stage
 from distmv._blocks.runner import graph_for, map_rows
 from distmv._blocks.sources import Source, is_lazy, is_sparse, plan_blocks, row_bytes, total_work
-from distmv._data.confound_columns import Confound
+from distmv._data.confounds import Confound
 from distmv._data.study import Study
 from distmv._data.views import RowContext, View
 from distmv._linalg.blas import matmul
@@ -112,7 +112,9 @@ def prepare_study(
     step = _Step(reader, columns, design, donors, study.n_rows <= _MOST_FINGERPRINTED_ROWS)
     *prepared, table = _prepared(step, sources)
     stats = [own.stats for own in learned]
-    context = RowContext(table, design, float(sums.overlaps.max()), stats, samples)
+    context = RowContext(
+        table, design, float(sums.overlaps.max()), bool(sums.n_idle), stats, samples
+    )
     pairs = zip(views, prepared, strict=True)
     ready = Study(
         [View(view.name, rows, view.columns, context=context) for view, rows in pairs],
@@ -127,7 +129,7 @@ class _Step:
     columns: list[ColumnPreparation]
     design: RowDesign
     # In a fit, a row that counts for nothing is replaced by one of these. It then misleads no
-    # choice of landmarks or of a kernel's width, and is only a copy in a graph.
+    # choice of landmarks or of a kernel's width.
     donors: list[Rows | None] | None = None
     is_fingerprinted: bool = False
 

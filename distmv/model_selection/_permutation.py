@@ -8,18 +8,18 @@ import numpy as np
 
 from distmv._blocks.execution import computed
 from distmv._blocks.sources import row_bytes
-from distmv._data.confounds import Design, confound_design, without_confounds
 from distmv._data.folds import BlockFolds, FoldRows, ListedRows, RowSelection
 from distmv._data.serial import contiguous_runs, dependence_length, measure_dependence
 from distmv._data.summary import summarise_views
 from distmv._data.views import View
 from distmv._estimators.searching import SearchSupport, search_support
-from distmv._linalg.covariance import PairedStats, mean_correlations
+from distmv._projections.scores import weighted_correlations
 from distmv._utils.arrays import Array, slices_of
 from distmv._utils.limits import MOST_PERMUTATIONS, within_limit
 from distmv._utils.notices import ChanceWarning, collected_warnings, warn
 from distmv._utils.parameters import integer, seed_of
 from distmv.model_selection._folds import Fold, SearchData
+from distmv.model_selection._significance.design import adjusted
 from distmv.model_selection._significance.refit import MOST_AXES, refit_pvalues
 from distmv.model_selection._significance.split import split_pvalues
 from distmv.model_selection._significance.strata import Layout, Residuals
@@ -83,8 +83,9 @@ def permutation_test(
     A study of up to 500 rows, or 2,000 in groups, is refitted on all of them under each
     permutation, and the choice of `c` and `scale` counts as part of the fit. Otherwise the model is
     fitted once, on half of the rows, and the scores of the other half are permuted. That split also
-    serves a nonlinear model's later components, and any estimator with its own `fit` or
-    `transform`. At most 100,000 rows or groups are held out.
+    serves a nonlinear model's later components, any estimator with its own `fit` or
+    `transform`, and a study in which some rows lack a view.
+    At most 100,000 rows or groups are held out.
 
     Parameters
     ----------
@@ -152,13 +153,12 @@ def permutation_test(
         raise TypeError(f"estimator must be a multi-view model, not {type(estimator).__name__}.")
     count, seed = integer("n_permutations", n_permutations), seed_of(random_state)
     within_limit("n_permutations", count, MOST_PERMUTATIONS)
-    data, groups = SearchData.of(support, views, None, groups)
+    data, groups = SearchData.of(support, views, None, groups, confounds=confounds)
     members = None if groups is None else np.unique(groups, return_inverse=True)[1]
     _require_enough(data.study.n_rows, members)
     if support.needs_finite_values:  # within a half, a NaN's row number would mislead
         summarise_views(data.study.views, np.empty(0, np.int64))
-    design = None if confounds is None else confound_design(confounds, data.study.views[0])
-    data = data if design is None else _without(design, data, support)
+    data, design = adjusted(data, support, seed)
     length = measure_dependence(data.study.views, serial, seed)
     length = length if members is None else 0  # a group's rows may depend on each other in any way
     layout = Layout(design, members, length)
@@ -168,8 +168,14 @@ def permutation_test(
         # The model has found a series that the views' columns hid.
         half = _HalfFit.of(support, data, layout := Layout(design, None, length), seed)
     scores, held_out = half.scores(half.fold.test), half.fold.test.numbers()
-    net = map(Residuals.of(layout.regressors(held_out)).of_columns, scores)
-    correlations = mean_correlations(PairedStats.of(list(net)).products)
+    regressors, has_view = layout.regressors(held_out), ~np.isnan([own[:, 0] for own in scores])
+    net = [
+        np.zeros(own.shape) for own in scores
+    ]  # a row that lacks a view adds nothing to a product
+    for out, own, rows in zip(net, scores, has_view, strict=True):
+        out[rows] = Residuals.of(regressors[rows]).of_columns(own[rows])
+    correlations = weighted_correlations(net, 1.0 * has_view.T)
+    scores = scores if has_view.all() else net
 
     views = data.study.views
     n_refitted = _count_refitted(support, views, layout, len(correlations))
@@ -190,7 +196,8 @@ def _count_refitted(support: SearchSupport, views: list[View], layout: Layout, c
     is_grouped = layout.groups is not None and is_narrow
     most_rows = _MOST_GROUPED_ROWS_TO_REFIT if is_grouped else _MOST_ROWS_TO_REFIT
     is_ours = isinstance(estimator, MultiViewEstimator) and support.keeps("fit", "transform")
-    if n_rows > most_rows or not is_ours:
+    lacks_views = layout.design is not None and layout.design.context.has_idle_rows
+    if n_rows > most_rows or not is_ours or lacks_views:
         return 0
     if n_rows * sum(row_bytes(view.source) for view in views) > _MOST_BYTES_TO_REFIT:
         return 0
@@ -208,15 +215,6 @@ def _require_enough(n_rows: int, members: Array | None) -> None:
             f"There are only {n_units} {kind}, too few to permute. If they are sites or batches, "
             "pass them as confounds."
         )
-
-
-def _without(design: Design, data: SearchData, support: SearchSupport) -> SearchData:
-    """A precomputed kernel has no columns to adjust. Only its features or its scores are."""
-    views = data.study.views
-    pairs = zip(views, support.precomputed(len(views)), strict=True)
-    return data.with_sources(
-        [view.source if is_kernel else without_confounds(view, design) for view, is_kernel in pairs]
-    )
 
 
 @dataclass(frozen=True)
@@ -241,7 +239,8 @@ class _HalfFit:
         return cls(model, support, data, fold)
 
     def scores(self, rows: RowSelection) -> list[Array]:
-        found = self.data.cut(rows, self.fold.train, self.support).call(self.model, "transform")
+        with collected_warnings():  # a category that the other half lacks is regressed out here
+            found = self.data.cut(rows, self.fold.train, self.support).call(self.model, "transform")
         return [np.asarray(view) for view in computed(*found)]
 
     def dependence_length(self, seed: int) -> int:

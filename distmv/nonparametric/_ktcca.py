@@ -47,7 +47,7 @@ class KTCCA(KernelModel):
     The components are a CP decomposition of the cross-moment tensor of the whitened views [1]_,
     found without forming that tensor. The result is a local optimum. With an odd number of views,
     the moments cannot see a signal that is symmetric about its mean. Moments of high order also
-    favour small groups of unusual rows: raise `c` or lower `gamma` if the scores are spiky.
+    favour single unusual rows, so a `c` that you give must be strong enough to pass them over.
 
     References
     ----------

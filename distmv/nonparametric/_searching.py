@@ -19,6 +19,7 @@ from distmv._data.study import Study
 from distmv._data.views import View
 from distmv._estimators.searching import SearchSupport, SharedPasses
 from distmv._kernels.catalogue import Precomputed
+from distmv._preparation.columns import Treatment
 from distmv._utils.arrays import Array
 
 # A fit that is only scored needs fewer digits than one that is kept.
@@ -52,7 +53,11 @@ class MultiViewSupport(SearchSupport):
 
     @property
     def needs_finite_values(self) -> bool:  # type: ignore[override]
-        return bool(self.estimator.missing != "allow")
+        return not self.allows_missing
+
+    def treatments(self, n_views: int) -> list[Treatment]:
+        found: list[Treatment] = self.estimator._treatments(n_views)
+        return found
 
     def plan(self, views: Sequence[View]) -> Plan:
         plan: Plan = self.estimator._plan(views)

@@ -121,6 +121,7 @@ DEFAULTS = [
     KCCA(2, kernel="rbf"),
     KGCCA(2, kernel="rbf", solver="iterative", rank=40),
     KTCCA(kernel="rbf", solver="nystroem", rank=40),
+    ManifoldCCA(2),
     ManifoldCCA(2, solver="landmark", n_landmarks=70),
 ]
 

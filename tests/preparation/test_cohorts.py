@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from distmv.model_selection import GridSearchCV, cross_val_score, cross_validate
+from distmv.model_selection._permutation import permutation_test
 from distmv.nonparametric import KCCA, ManifoldCCA
 from tests.samples import assert_same_scores
 
@@ -189,3 +190,16 @@ def test_what_a_fit_needs_is_asked_for():
         model.score([A, B], confounds=CLINIC[["age"]])
     with pytest.raises(ValueError, match="fitted without confounds"):
         KCCA().fit([A, B]).predict([A, B], confounds=CLINIC)
+
+
+@pytest.mark.parametrize("absent", [0, 0.3])
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_the_permutation_test_takes_gaps(kernel, absent):
+    def pvalue(seed, signal):
+        views, clinic = cohort(160, seed, signal, patchy=0.3)
+        views[1][: int(160 * absent)] = np.nan
+        model = KCCA(c=None, kernel=kernel, scale=False, missing="allow")
+        return permutation_test(model, views, confounds=clinic, n_permutations=99).pvalues[0]
+
+    assert pvalue(0, 1) == 0.01
+    assert sum(pvalue(seed, 0) <= 0.05 for seed in range(12)) <= 2

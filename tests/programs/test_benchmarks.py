@@ -64,7 +64,7 @@ def _in_this_process(monkeypatch, request):
     monkeypatch.setattr(harness, "MOST_RUNS", 1)
     monkeypatch.setattr(harness, "reset_peak", lambda: None)
     monkeypatch.setattr(harness, "in_fresh_process", lambda contender, *rest: contender(*rest))
-    for suite in filter(lambda value: isinstance(value, type(suites)), vars(suites).values()):
+    for suite in suites.MODULES:
         for name, stand_in in (("small_cluster", shared_cluster), ("run_command", run_command)):
             if hasattr(suite, name):
                 monkeypatch.setattr(suite, name, stand_in)

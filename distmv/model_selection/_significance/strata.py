@@ -12,8 +12,8 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
-from distmv._data.confounds import Design
 from distmv._utils.arrays import Array
+from distmv.model_selection._significance.design import Design
 
 _MOST_FILTER_LAGS = 4
 _LEAST_FLIPPED_BLOCKS = 16
@@ -151,7 +151,7 @@ class Layout:
         """Each confound's ranks, and whether it has categories. Those that do come first."""
         if self.design is None:
             return []
-        ranks = [np.unique(own[numbers], return_inverse=True)[1] for own in self.design.columns]
+        ranks = self.design.ranks(numbers)
         return sorted(zip(ranks, self.design.has_categories, strict=True), key=lambda k: not k[1])
 
 

@@ -1,0 +1,1 @@
+"""Stores under races, and joins by row ID."""

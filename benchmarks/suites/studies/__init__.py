@@ -1,0 +1,1 @@
+"""Whether default settings give the right answer on real and simulated studies."""
