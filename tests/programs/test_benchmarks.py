@@ -38,6 +38,7 @@ def data(tmp_path_factory):
     views = {name: table() for name in ("fou", "fac", "kar", "pix", "zer", "mor")}
     np.savez(folder / "mfeat.npz", y=y, **views)
     omics = {f"{name}_train": table() for name in ("mrna", "mirna", "protein")}
+    omics |= {"mrna_test": table(), "mirna_test": table()}
     np.savez(folder / "breast_tcga.npz", y_train=y, **omics)
     np.savez(folder / "nutrimouse.npz", gene=table(), lipid=table())
     rna = sp.csr_array(table().clip(0))

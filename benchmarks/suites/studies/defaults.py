@@ -110,6 +110,36 @@ def defaults_set_aside(inputs: Inputs) -> None:
     _against_a_grid(inputs, set_aside=True)
 
 
+def _gain_from_gamma(views: list, n_train: int, seed: int) -> float:
+    order = np.random.default_rng(seed).permutation(views[0].shape[0])
+    train, test = ([v[rows] for v in views] for rows in (order[:n_train], order[n_train:][:2000]))
+    default = KCCA(_COMPONENTS, kernel="rbf").fit(train)
+    others = [
+        KCCA(
+            _COMPONENTS, kernel="rbf", gamma=factor * np.array(default.gamma_), scale=default.scale_
+        )
+        for factor in (1 / 16, 1 / 4, 3)
+    ]
+    models = [default, *[model.fit(train) for model in others]]
+    best = max(models, key=lambda model: model.cv_correlations_.mean())
+    return best.score(test) - default.score(test)
+
+
+@benchmark
+def defaults_gamma(inputs: Inputs) -> None:
+    """What choosing among four widths of the RBF kernel, by the same held-out rows, would add."""
+    studies = [study for aside in (False, True) for study in _studies(inputs, aside)]
+    small = [(views, n_train) for _, views, n_train, _ in studies if n_train <= 500]
+    with warnings.catch_warnings(action="ignore"):
+        gains = [
+            _gain_from_gamma(views, min(n_train, views[0].shape[0] * 3 // 4), 0)
+            for views, n_train in small[: inputs.size(len(small), 1)]
+        ]
+    print(
+        f"{len(gains)} studies: {np.mean(gains):+.3f}, from {min(gains):+.3f} to {max(gains):+.3f}"
+    )
+
+
 @benchmark
 def defaults_price(inputs: Inputs) -> None:
     """The time of a default fit, in fits at the `c` and `scale` that it chose."""
