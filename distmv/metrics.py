@@ -1,6 +1,5 @@
 """Measures of fitted scores, computed block by block. A None among the scores is passed over."""
 
-from collections.abc import Sequence
 from itertools import permutations
 from operator import add
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from distmv._blocks.runner import persisted, reduce_rows
 from distmv._blocks.sources import as_array
+from distmv._data.containers.labelling import with_column_labels
 from distmv._data.study import Study
 from distmv._data.views import View, require_columns, require_finite
 from distmv._estimators.docstrings import fill_docstring
@@ -21,13 +21,13 @@ from distmv.neighbors import kneighbors
 __all__ = ["correlations", "loadings", "retrieval_recall"]
 
 _SCORES = """
-    scores : list of array-like of shape (n_rows, n_components)
+    scores : list or dict of array-like of shape (n_rows, n_components)
         The scores of each view, as `transform` gives them, in memory or lazy. A None is passed
         over, and at least two arrays are needed.
 """
 
 
-def _score_views(scores: Sequence[Any]) -> list[View]:
+def _score_views(scores: Any) -> list[View]:
     present = Study.of_views(scores, allow_absent=True).views
     if len(present) < 2 or present[0].n_rows < 2:
         raise ValueError("Scores of at least two views and two rows are needed.")
@@ -37,7 +37,7 @@ def _score_views(scores: Sequence[Any]) -> list[View]:
 
 
 @fill_docstring(scores=_SCORES)
-def correlations(scores: Sequence[Any], by_pair: bool = False) -> Array:
+def correlations(scores: Any, by_pair: bool = False) -> Array:
     """Compute each component's correlation between the views.
 
     Parameters
@@ -73,7 +73,7 @@ def correlations(scores: Sequence[Any], by_pair: bool = False) -> Array:
 
 
 @fill_docstring(scores=_SCORES)
-def retrieval_recall(scores: Sequence[Any], k: int) -> float:
+def retrieval_recall(scores: Any, k: int) -> float:
     """Measure how often a row's scores in one view find the same row in another.
 
     Parameters
@@ -113,23 +113,24 @@ def _hits(_: None, blocks: list[Array], rows: slice) -> int:
     return sum(int((block == partners).sum()) for block in blocks)
 
 
-def loadings(views: Sequence[Any], scores: Sequence[Any]) -> list[Array | None]:
+def loadings(views: Any, scores: Any) -> Any:
     """Compute the correlation of each view's columns with its scores.
 
     Loadings show which columns a component follows, whatever the kernel.
 
     Parameters
     ----------
-    views : list of array-like of shape (n_rows, n_columns)
+    views : list or dict of array-like of shape (n_rows, n_columns), or MuData
         The views, in memory or lazy, with None for an absent one.
-    scores : list of array-like of shape (n_rows, n_components)
+    scores : list or dict of array-like of shape (n_rows, n_components)
         The scores of the same rows in each view, as `transform` gives them.
 
     Returns
     -------
-    list of ndarray of shape (n_columns, n_components)
+    list or dict of arrays of shape (n_columns, n_components)
         One array for each view, or None if the view or its scores are absent. A constant column has
-        loadings of 0.
+        loadings of 0. A field's are on its grid, with the components last. Those of an AnnData, or
+        of named columns in a dict, are a frame.
 
     Examples
     --------
@@ -142,17 +143,16 @@ def loadings(views: Sequence[Any], scores: Sequence[Any]) -> list[Array | None]:
     >>> loadings([view], [scores])[0].round(2).ravel()
     array([ 1., -1.,  0.])
     """
-    if len(views) != len(scores):
-        raise ValueError(f"There are {len(views)} views but {len(scores)} arrays of scores.")
-    pairs = zip(
-        *[Study.of_views(arrays, allow_absent=True).given_views for arrays in (views, scores)],
-        strict=True,
-    )
-    return [view and view_scores and _loadings(view, view_scores) for view, view_scores in pairs]
+    study, scored = Study.with_scores(views, scores)
+    found: list[Any] = []
+    for view, own in zip(study.given_views, scored, strict=True):
+        found.append(view and own and _loadings(view, own))
+        if view and own and (study.keys or view.grid or view.is_anndata):
+            found[-1] = with_column_labels(view, found[-1])
+    return study.by_view(found)
 
 
 def _loadings(view: View, scores: View) -> Array:
-    view, scores = Study.of({view.name: view, f"the scores of {view.name}": scores}, {}).views
     names = [view.name, scores.name]
     return reduce_rows(_loading_block, add, [view.source, scores.source], names).loadings()
 

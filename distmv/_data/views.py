@@ -12,6 +12,8 @@ import scipy.sparse as sp
 
 from distmv._blocks.ordering.frames import Partitions, with_fixed_order
 from distmv._blocks.sources import MarkedLayer, Reader, Source, is_lazy, marked, plain_source
+from distmv._data.containers.annotated import matrix_of
+from distmv._data.containers.grids import Grid
 from distmv._data.row_ids import PLAIN, Origin, trace
 from distmv._linalg.columns import ColumnStats
 from distmv._linalg.partialling import RowDesign
@@ -41,6 +43,8 @@ class View:
     partitions: Partitions | None = None  # a Dask frame's, whose index has a type and divisions
     origin: Origin = PLAIN
     context: RowContext | None = None
+    grid: Grid | None = None  # of a field, whose results go back on it
+    is_anndata: bool = False  # if so, its results are frames
 
     @property
     def n_rows(self) -> int:
@@ -75,6 +79,9 @@ def as_table(data: Any, name: str) -> View:
         return View(name, data)
     if isinstance(data, View):
         return replace(data, name=name)
+    if is_instance(data, "anndata", "AnnData"):
+        table, columns = as_table(matrix_of(data, name), name), _names(data.var_names)
+        return View(name, table.source, columns, data.obs_names, is_anndata=True)
     if is_instance(data, "dask.dataframe", "DataFrame", "Series", "Index"):
         return _lazy_frame(data, name)
     columns, index, origin = _column_names(data), None, PLAIN

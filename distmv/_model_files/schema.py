@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from distmv._data.containers.grids import Grid
 from distmv._kernels.base import Kernel
 from distmv._kernels.catalogue import KERNELS, CallableKernel
 from distmv._linalg.columns import Scaling
@@ -151,6 +152,17 @@ RECORDS = {
             "knots": Field("knots"),
         },
     ),
+    "grid": Record(
+        Grid,
+        {
+            "dimensions": Field("dimensions"),
+            "shape": Field("shape"),
+            "coordinates": Field("coordinates"),
+            "points": Field("points"),
+            "row_dimension": Field("row_dimension"),
+            "row_axis": Field("row_axis"),
+        },
+    ),
     "voters": Record(
         Voters,
         {
@@ -185,6 +197,7 @@ _MULTI_VIEW = _EVERY_MODEL | {
     "cv_correlations": Field("cv_correlations_", None),
     "preparation": Field("preparation_", None),
     "confound_names": Field("confound_names_in_", None),
+    "grids": Field("grids_", None),
 }
 _KERNEL_MODEL = _MULTI_VIEW | {
     "gamma": Field("gamma_"),

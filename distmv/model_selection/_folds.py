@@ -1,6 +1,7 @@
 """The data of a search, and its lazy subsets."""
 
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -44,6 +45,7 @@ class SearchData:
     # By position, the views that were given as frames, for an estimator that picks columns by name.
     frames: dict[int, Any] = field(default_factory=dict)
     fit_settings: dict[str, Any] = field(default_factory=dict)  # the same for all rows
+    field_ids: dict[int, Any] = field(default_factory=dict)  # by position, such as a field's times
 
     @classmethod
     def of(
@@ -56,10 +58,13 @@ class SearchData:
             study = Study.of_labelled(X, y, groups=groups, **by_row)
         if study.confounds and not support.takes_views:
             raise ValueError("confounds are for multi-view models, and this one takes a table.")
-        given = enumerate(X if support.takes_views else [X]) if support.needs_frames else ()
+        tables = (X.values() if isinstance(X, Mapping) else X) if support.takes_views else [X]
+        is_mudata = is_instance(X, "mudata", "MuData")
+        given = enumerate(tables) if support.needs_frames and not is_mudata else ()
         frames = {i: table for i, table in given if is_instance(table, "pandas", "DataFrame")}
+        ids = {i: v.index for i, v in enumerate(study.views) if v.grid and v.index is not None}
         names = None if groups is None else _group_names(study.annotations["groups"])
-        return cls(study.without("groups"), support.takes_views, frames), names
+        return cls(study.without("groups"), support.takes_views, frames, {}, ids), names
 
     def with_hints(self, groups: Array | None, serial: Any) -> Self:
         """With what a fit needs to make sound folds of its own."""
@@ -76,14 +81,15 @@ class SearchData:
         """These rows. A precomputed kernel also keeps only the columns of the training rows."""
         sources = self.study.take(rows).sources
         for position in np.flatnonzero(support.precomputed(len(self.study.views))):
-            if self.study.views[position].width != self.study.n_rows:
-                raise ValueError(f"The precomputed kernel of view {position} must be square.")
+            if (view := self.study.views[position]).width != self.study.n_rows:
+                raise ValueError(f"The precomputed kernel of {view.name} must be square.")
             gram = sources[position]
             sources[position] = map_rows(
                 _columns, [gram], train.numbers(), row_shape=(len(train),), dtype=gram.dtype
             )
         frames = {i: frame.iloc[rows.numbers()] for i, frame in self.frames.items()}
-        return replace(self.with_sources(sources), frames=frames)
+        ids = {i: index[rows.numbers()] for i, index in self.field_ids.items()}
+        return replace(self.with_sources(sources), frames=frames, field_ids=ids)
 
     def shaped_like_cut(self, n_rows: int, support: SearchSupport) -> list[View]:
         """Views of the shape that `cut` gives so many training rows, with nothing gathered."""
@@ -97,12 +103,14 @@ class SearchData:
         """X, and y if there is one, as a user would pass them."""
         views = list(map(self._as_given, range(len(self.study.views))))
         labels = [as_array(self.study.labels.source)] if "y" in self.study.annotations else []
-        return (views if self.takes_views else views[0], *labels)
+        return (self.study.by_view(views) if self.takes_views else views[0], *labels)
 
     def _as_given(self, position: int) -> Any:
         values, frame = as_array(self.study.views[position].source), self.frames.get(position)
         if not self.takes_views:
             return values if frame is None else frame
+        if (grid := self.study.views[position].grid) is not None:
+            return grid.field(values, self.field_ids.get(position))
         if frame is None or not isinstance(values, np.ndarray) or values.shape != frame.shape:
             return values
         return type(frame)(values, frame.index, frame.columns)  # `with_sources` may change values
@@ -121,9 +129,24 @@ class SearchData:
         )
 
     def call(self, model: Any, method: str) -> Any:
-        """The model's own "fit", "score" or "transform", on these rows."""
-        data = self.arguments()[: 1 if method == "transform" else None]
-        return search_support(model).call(method, *data, **self.keywords(method))
+        """The model's own "fit", "score" or "transform", on these rows. Scores come in a list."""
+        support = search_support(model)
+        if self.takes_views and not support.needs_frames:
+            # Ours take views as they are, and so learn the names and grids with no copy.
+            data: tuple[Any, ...] = (self.study.by_view(list(map(_named, self.study.views))),)
+        else:
+            data = self.arguments()[: 1 if method == "transform" else None]
+        found = support.call(method, *data, **self.keywords(method))
+        if method != "transform" or not self.takes_views:
+            return found
+        scores = found.values() if isinstance(found, Mapping) else found
+        return [own.data if is_instance(own, "xarray", "DataArray") else own for own in scores]
+
+
+def _named(view: View) -> View:
+    """A precomputed kernel that was cut has lost some of the columns that it names."""
+    columns = view.columns if view.columns and len(view.columns) == view.width else None
+    return View(view.name, view.source, columns, grid=view.grid)
 
 
 def _columns(numbers: Array, blocks: list[Rows], rows: slice) -> Array:

@@ -48,6 +48,11 @@ MULTI_VIEW_ATTRIBUTES = """
         The number of columns in each training view.
     column_names_ : list of length n_views
         The column names of each training view, or None for a view that had none.
+    view_names_ : list of str, of length n_views
+        The keys of the views, in the order of every attribute that is a list. It is set only if
+        they came in a dict or a MuData.
+    grids_ : list of length n_views, or None
+        The grid of each view that was an xarray field, or None if none was. Its class is private.
     projections_ : list of length n_views
         The maps from rows to scores that `transform` applies. Their classes are private.
     preparation_ : object or None
@@ -64,9 +69,11 @@ MISSING = """
 """
 
 _TRAINING_VIEWS = """
-    views : list of array-like of shape (n_rows, n_columns)
+    views : list or dict of array-like of shape (n_rows, n_columns), or MuData
         Two or more tables that describe the same samples, row by row. Each has its own number of
-        columns, and may be a NumPy, Dask, Zarr or xarray array, a frame or a sparse matrix.
+        columns, and may be a NumPy, Dask, Zarr or xarray array, a frame, a sparse matrix or an
+        AnnData. An xarray field may have any number of dimensions, of which the one that the views
+        share is the rows. The modalities of a MuData are joined by ID.
 """
 
 
@@ -78,7 +85,7 @@ class MultiViewEstimator(FittedMultiView, DetachedState, BaseEstimator, ABC):  #
     @fill_docstring(views=_TRAINING_VIEWS, y=IGNORED_Y)
     def fit(
         self,
-        views: Sequence[Any],
+        views: Any,
         y: None = None,
         *,
         confounds: Any = None,
@@ -121,7 +128,7 @@ class MultiViewEstimator(FittedMultiView, DetachedState, BaseEstimator, ABC):  #
         if checkpoint is not None:
             from distmv._storage.checkpoints import Checkpoint  # Zarr is slow to import
 
-            self.plan(study.views)  # bad parameters are refused before the data is read
+            self.plan(study.by_view(study.views))  # bad parameters are refused before any pass
             kept = Checkpoint(checkpoint, "passes", study.sources, [self])
             journal = Journal(kept.load() or [], kept.save)
         with journalled(journal):
@@ -155,6 +162,11 @@ class MultiViewEstimator(FittedMultiView, DetachedState, BaseEstimator, ABC):  #
         self.regression_ = regress() if shared is None else regress
         self.n_columns_ = [view.width for view in views]
         self.column_names_ = [view.columns for view in views]
+        grids = [view.grid for view in given.views]
+        self.grids_ = grids if any(grids) else None
+        vars(self).pop("view_names_", None)
+        if given.keys is not None:
+            self.view_names_ = list(given.keys)
         self.preparation_ = preparation and replace(preparation, score_effects=solution.effects)
         self.confound_names_in_ = preparation and preparation.confound_names
         if (context := views[0].context) is not None and not context.design.is_uniform:
@@ -170,7 +182,7 @@ class MultiViewEstimator(FittedMultiView, DetachedState, BaseEstimator, ABC):  #
         return [Treatment()] * n_views
 
     @fill_docstring(views=_TRAINING_VIEWS, y=IGNORED_Y)
-    def fit_transform(self, views: Sequence[Any], y: None = None, **options: Any) -> list[Any]:
+    def fit_transform(self, views: Any, y: None = None, **options: Any) -> Any:
         """Fit the model, then compute the scores of the same views.
 
         Parameters
@@ -182,14 +194,14 @@ class MultiViewEstimator(FittedMultiView, DetachedState, BaseEstimator, ABC):  #
 
         Returns
         -------
-        list of arrays of shape (n_rows, latent_dimensions)
+        list or dict of arrays of shape (n_rows, latent_dimensions)
             The scores of each view, as `transform` gives them.
         """
         shared = {"confounds": options["confounds"]} if "confounds" in options else {}
         return self.fit(views, **options).transform(views, **shared)
 
     @fill_docstring(views=_TRAINING_VIEWS)
-    def plan(self, views: Sequence[Any]) -> Plan:
+    def plan(self, views: Any) -> Plan:
         """Say what a fit would do and how much memory it would need, without fitting.
 
         Parameters

@@ -1,12 +1,13 @@
 """What a fitted multi-view model does with new rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
+from distmv._data.containers.grids import Grid
 from distmv._data.study import Study
 from distmv._data.views import View, require_columns
 from distmv._estimators.docstrings import fill_docstring
@@ -18,9 +19,10 @@ from distmv._projections.scores import score_correlations
 from distmv._utils.arrays import Array
 
 _NEW_VIEWS = """
-    views : list of array-like of shape (n_rows, n_columns)
-        The views in the order of the fit, with the same columns and any number of rows. Pass None
-        in the place of a view that is absent.
+    views : list or dict of array-like of shape (n_rows, n_columns), or MuData
+        The views of the fit, with the same columns or grid and any number of rows. A list has them
+        in the same order, with None in the place of one that is absent. A dict has them by name,
+        and leaves such a view out. Results are then a dict too.
 """
 
 IGNORED_Y = """
@@ -42,14 +44,17 @@ class FittedMultiView(FrameOutput):
     correlations_: Array
     n_columns_: list[int]
     column_names_: list[Any]
+    view_names_: list[Any]
+    grids_: list[Grid | None] | None
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "projections_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
-    def _given_study(self, views: Sequence[Any], **annotations: Any) -> Study:
+    def _given_study(self, views: Any, *, are_scores: bool = False, **annotations: Any) -> Study:
         self._require_fitted()
-        study = Study.of_views(views, allow_absent=True, **annotations)
+        keys, grids = getattr(self, "view_names_", []), [] if are_scores else self._grids
+        study = Study.of_views(views, allow_absent=True, keys=keys, grids=grids, **annotations)
         if len(study.given_views) != len(self.projections_):
             raise ValueError(
                 f"{len(study.given_views)} views were given, but the model was fitted on "
@@ -57,7 +62,11 @@ class FittedMultiView(FrameOutput):
             )
         return study
 
-    def _new_study(self, views: Sequence[Any], **annotations: Any) -> Study:
+    @property
+    def _grids(self) -> list[Grid | None]:
+        return self.grids_ or [None] * len(self.n_columns_)
+
+    def _new_study(self, views: Any, **annotations: Any) -> Study:
         study = self._given_study(views, **annotations)
         fitted = zip(study.given_views, self.n_columns_, self.column_names_, strict=True)
         for view, width, names in fitted:
@@ -70,7 +79,7 @@ class FittedMultiView(FrameOutput):
         return study
 
     @fill_docstring(confounds=_CONFOUNDS, views=_NEW_VIEWS)
-    def transform(self, views: Sequence[Any], *, confounds: Any = None) -> list[Any]:
+    def transform(self, views: Any, *, confounds: Any = None) -> Any:
         """Compute the scores of each view, which are its rows' values on the components.
 
         Parameters
@@ -80,13 +89,14 @@ class FittedMultiView(FrameOutput):
 
         Returns
         -------
-        list of arrays of shape (n_rows, latent_dimensions)
+        list or dict of arrays of shape (n_rows, latent_dimensions)
             One array for each view, and None for an absent one. It is a NumPy array for in-memory
             input, and a lazy Dask array for Dask or Zarr input. A row that lacks a view has NaN.
+            An AnnData gives a frame with its IDs, and a field a `DataArray` with its coordinate.
         """
         study, names = self._new_study(views, confounds=confounds), self.get_feature_names_out()
         pairs = zip(study.given_views, self._scores(study), strict=True)
-        return [view and self._as_output(scores, [view], names) for view, scores in pairs]
+        return study.by_view([view and self._as_scores(own, view, names) for view, own in pairs])
 
     def get_feature_names_out(self, input_features: None = None) -> Array:
         """Name the columns of each view's scores.
@@ -126,7 +136,7 @@ class FittedMultiView(FrameOutput):
     @fill_docstring(confounds=_CONFOUNDS, views=_NEW_VIEWS, y=IGNORED_Y)
     def score(
         self,
-        views: Sequence[Any],
+        views: Any,
         y: None = None,
         *,
         confounds: Any = None,
@@ -153,7 +163,7 @@ class FittedMultiView(FrameOutput):
         return float(self._correlations(study).mean())
 
     @fill_docstring(confounds=_CONFOUNDS, views=_NEW_VIEWS)
-    def predict(self, views: Sequence[Any], *, confounds: Any = None) -> list[Any]:
+    def predict(self, views: Any, *, confounds: Any = None) -> Any:
         """Estimate the columns of every view from the views that are given.
 
         Each view is regressed by least squares on the mean of the given views' scores, over the
@@ -168,44 +178,42 @@ class FittedMultiView(FrameOutput):
 
         Returns
         -------
-        list of arrays of shape (n_rows, n_columns)
+        list or dict of arrays of shape (n_rows, n_columns)
             One array for every view, absent or not, in its original units. They are lazy if any
             given view is. Each row is estimated from the views that it has, and includes the effect
-            of its confounds.
+            of its confounds. A field comes back on its grid, and AnnData input gives frames.
         """
         regression, study = self._regression(), self._new_study(views, confounds=confounds)
         scores = {i: view for i, view in enumerate(self._scores(study)) if view is not None}
         estimates = regression.estimates(scores, has_gaps=self.preparation_ is not None)
         if self.preparation_ is not None:
             estimates = self.preparation_.with_confounds(estimates, study.confounds)
-        pairs = zip(estimates, self.column_names_, strict=True)
-        return [self._as_output(estimate, study.views, names) for estimate, names in pairs]
+        parts = zip(estimates, self.column_names_, self._grids, strict=True)
+        return study.by_view([self._as_output(own, study.views, *labels) for own, *labels in parts])
 
-    def inverse_transform(self, scores: Sequence[Any]) -> list[Any]:
+    def inverse_transform(self, scores: Any) -> Any:
         """Estimate the columns of each view from its own scores, by least squares.
 
         Parameters
         ----------
-        scores : list of array-like of shape (n_rows, latent_dimensions)
+        scores : list or dict of array-like of shape (n_rows, latent_dimensions)
             The scores of each view, as `transform` gives them, or None for an absent view.
 
         Returns
         -------
-        list of arrays of shape (n_rows, n_columns)
+        list or dict of arrays of shape (n_rows, n_columns)
             Each view in its original units, or None for an absent one. Lazy scores give lazy
             arrays. Any confounds are at their average.
         """
-        regression, given = self._regression(), self._given_study(scores).given_views
-        for scored in filter(None, given):
-            require_columns(scored, len(self.correlations_), None, "a score array")
-        has_gaps = self.preparation_ is not None
-        return [
-            scored
-            and self._as_output(
-                regression.estimate(view, {view: scored.source}, has_gaps), [scored], names
-            )
-            for view, (scored, names) in enumerate(zip(given, self.column_names_, strict=True))
-        ]
+        regression, study = self._regression(), self._given_study(scores, are_scores=True)
+        has_gaps, estimates = self.preparation_ is not None, [None] * len(self.n_columns_)
+        for view, scored in enumerate(study.given_views):
+            if scored is not None:
+                require_columns(scored, len(self.correlations_), None, "a score array")
+                values = regression.estimate(view, {view: scored.source}, has_gaps)
+                labels = self.column_names_[view], self._grids[view]
+                estimates[view] = self._as_output(values, [scored], *labels)
+        return study.by_view(estimates)
 
     def _regression(self) -> Regression:
         self._require_fitted()

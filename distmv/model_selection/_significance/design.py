@@ -59,7 +59,8 @@ def adjusted(
     views = [replace(view, source=rows) for view, rows in zip(study.views, sources, strict=True)]
     terms = preparation.regressors.terms if preparation.regressors else []
     design = Design(context, study.confounds, [own.levels is not None for own in terms])
-    return replace(data, study=Study([*views], {}, () if is_done else study.confounds)), design
+    kept = Study([*views], {}, () if is_done else study.confounds, study.keys)
+    return replace(data, study=kept), design
 
 
 def _with_absent_rows(source: Source, context: RowContext, view: int) -> Source:
