@@ -57,12 +57,16 @@ class Study:
         found = scored.given_views
         if study.keys is not None and scored.keys is not None:
             if not set(study.keys) & set(scored.keys):
-                raise ValueError(f"The views are {study.keys}, but the scores are of {scored.keys}.")
+                raise ValueError(
+                    f"The views are {study.keys}, but the scores are of {scored.keys}."
+                )
             found = list(map(scored.by_view(found).get, study.keys))
         if len(found) != (count := len(study.given_views)):
             raise ValueError(f"There are {count} views but {len(found)} arrays of scores.")
         return study, [
-            view and own and cls.of({view.name: view, f"the scores of {view.name}": own}, {}).views[1]
+            view
+            and own
+            and cls.of({view.name: view, f"the scores of {view.name}": own}, {}).views[1]
             for view, own in zip(study.given_views, found, strict=True)
         ]
 

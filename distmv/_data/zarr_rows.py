@@ -26,6 +26,13 @@ class ZarrRows(Reader):
         self.dtype = np.dtype(object if array.dtype.kind == "T" else array.dtype)
 
     def read(self, rows: slice) -> Array:
+        self.require_unchanged()
+        array = self.array
+        return read_written(
+            lambda: np.asarray(array[rows], self.dtype), lambda: array, rows, self.absent_chunks
+        )
+
+    def require_unchanged(self) -> None:
         array = self.array
         try:  # an array that is not there would read as zeros
             now = zarr.open_array(array.store, path=array.path, mode="r", zarr_format=self.format)
@@ -38,13 +45,11 @@ class ZarrRows(Reader):
             raise OSError(
                 f"The Zarr array {array.name!r} was rewritten since it was opened. Open it again."
             )
-        return read_written(
-            lambda: np.asarray(array[rows], self.dtype), lambda: array, rows, self.absent_chunks
-        )
 
 
 def _layout(array: zarr.Array[Any]) -> tuple[Any, ...]:
-    return array.shape[1:], array.chunks, array.shards, array.dtype
+    packing = [array.attrs.get(key) for key in ("scale_factor", "add_offset")]
+    return array.shape[1:], array.chunks, array.shards, array.dtype, packing
 
 
 def read_written(

@@ -15,6 +15,7 @@ from distmv._blocks.ordering.exchange import Spill, exchange_rows
 from distmv._blocks.patterns import Blocks, KeptBlocks, map_blocks, read_blocks
 from distmv._blocks.progress import stage
 from distmv._blocks.sources import Source, as_dask, fresh_name, is_sparse, marked, plan_blocks
+from distmv._data.containers.annotated import rows_or_absent
 from distmv._data.pairing import require_paired
 from distmv._data.views import View, as_table
 from distmv._utils.arrays import Array, Rows, float_type, slices_of, spans
@@ -111,6 +112,8 @@ class _Join:
         graph, passing, spill = Graph(), Spill(), Spill()
         plan = plan_blocks(tables, 0, extra_bytes=_BYTES_PER_ID)
         size = _BYTES_PER_ID + sum(map(sources.scaled_row_bytes, tables, types))
+        if self._sizes[store] < self.n_rows:  # a row of NaN is full, even in a sparse view
+            size += sum(12 * table.shape[1] for table in tables if is_sparse(table))
         places = list(spans(self.n_rows, math.ceil(sources.BLOCK_BYTES / size)))
         matches = _read(self._spill, self._matches, graph)
         ranks = None if self._in_place[0] else matches.rows
@@ -131,11 +134,6 @@ class _Join:
         """The table's type, or one that can say that a row is absent."""
         if self._sizes[store] >= self.n_rows:
             return cast(np.dtype[Any], table.dtype)
-        if is_sparse(table):
-            raise ValueError(
-                f"{self._names[store]} lacks some IDs and has a sparse view, which cannot hold "
-                'rows of NaN. Pass join="inner", or write the view as a dense one.'
-            )
         return float_type(table.dtype) if table.dtype.kind in "biuf" else np.dtype(object)
 
 
@@ -283,6 +281,9 @@ def _placed(types: Sequence[Any], arrived: list[Rows], rows: slice) -> list[Rows
         return [t[order].astype(d, copy=False) for t, d in zip(tables, types, strict=True)]
     placed = []
     for table, dtype in zip(tables, types, strict=True):
+        if is_sparse(table):
+            placed.append(rows_or_absent(table, order))
+            continue
         placed.append(np.full((len(order), *table.shape[1:]), None, dtype))  # NaN, among numbers
         placed[-1][places - rows.start] = table
     return placed

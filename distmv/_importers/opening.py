@@ -7,9 +7,10 @@ from typing import Any
 import dask.array as da
 
 from distmv._blocks.sources import marked, plain_source
+from distmv._importers.foreign import open_foreign
 from distmv._importers.joining import JOINS, join_tables
 from distmv._importers.stored_ids import StoredIDs
-from distmv._importers.stores import PlainGroup, open_foreign
+from distmv._importers.stores import PlainGroup
 from distmv._storage.location import Location, Manifest, PathLike
 from distmv._storage.reading import StoredRows
 from distmv._utils.parameters import choice
@@ -94,13 +95,16 @@ class _DistmvGroup(PlainGroup):
 
 
 def _open(
-    path: PathLike, storage_options: dict[str, Any] | None, absent_chunks: str = "error"
+    path: PathLike,
+    storage_options: dict[str, Any] | None,
+    absent_chunks: str = "error",
+    join: str = "outer",
 ) -> tuple[PlainGroup, Location]:
     if absent_chunks not in ("error", "fill"):
         raise ValueError(f'absent_chunks must be "error" or "fill", not {absent_chunks!r}.')
     location = Location.of(path, storage_options)
     if (manifest := location.whole_manifest("views")) is None:
-        return open_foreign(location, absent_chunks), location
+        return open_foreign(location, absent_chunks, join), location
     return _DistmvGroup(location, manifest, absent_chunks), location
 
 
@@ -146,15 +150,17 @@ def open_views(
     ----------
     path : str, path-like or list of those
         A local path or an fsspec URL. It may be a store that distmv wrote, a plain Zarr group, an
-        xarray or AnnData store, or an .h5ad file. Several stores are joined at once, out of core,
-        and their rows come in the order of the first.
+        xarray, AnnData or MuData store, or an .h5ad or .h5mu file. Several stores are joined at
+        once, out of core, and their rows come in the order of the first.
     names : str, list of str or None, default=None
         The views to open, in the order wanted. None opens all of them, in their stored order.
-        AnnData's are named "X", "layers/<name>" and "obsm/<name>". A name that several stores
-        have gives a view from each.
+        AnnData's are named "X", "layers/<name>" and "obsm/<name>", and "raw/X" can be asked for.
+        MuData's are its modalities, such as "rna", and "rna/layers/<name>" and the like can be
+        asked for. A name that several stores have gives a view from each.
     join : {"exact", "inner", "outer"}, default="exact"
-        What to do if the stores' sets of IDs differ. "exact" refuses them, and "inner" keeps the
-        IDs that all have. "outer" keeps every ID, and a view has a row of NaN where it is absent.
+        What to do if the sets of IDs differ between stores, or between a MuData's modalities.
+        "exact" refuses them, and "inner" keeps the IDs that all have. "outer" keeps every ID, and a
+        view has a row of NaN where it is absent.
     absent_chunks : {"error", "fill"}, default="error"
         What to do where another program's Zarr store has no chunks for whole rows of a dense
         floating-point view. "error" raises when those rows are read, since the store may be half
@@ -195,16 +201,21 @@ def open_views(
     >>> [view.compute().tolist() for view in distmv.open_views(["rna.zarr", "protein.zarr"])]
     [[[1], [2]], [[10], [20]]]
     """
-    stores = [_open(each, storage_options, absent_chunks) for each in _paths(path, join)]
+    stores = [_open(each, storage_options, absent_chunks, join) for each in _paths(path, join)]
     held = [group.view_names() for group, _ in stores]
     wanted: list[tuple[int, str]] = []
     if names is None:
         for number, (_, location) in enumerate(stores):
             if not held[number]:
-                raise ValueError(f"{location} holds no two-dimensional array.")
+                raise ValueError(
+                    f"{location} holds no two-dimensional array. If it has fields on a grid, open "
+                    "it with xarray, and pass those to the model."
+                )
             wanted += [(number, name) for name in held[number]]
     for name in [] if names is None else [names] if isinstance(names, str) else names:
         holders = [number for number, own in enumerate(held) if name in own or len(stores) == 1]
+        # Some views are given only to those who ask for them.
+        holders = holders or [n for n, (own, _) in enumerate(stores) if own.array(name) is not None]
         if not holders:
             raise ValueError(f"No store has a view {name!r}. They have {held}.")
         wanted += [(number, name) for number in holders]
@@ -224,8 +235,8 @@ def open_labels(
     ----------
     path : str, path-like or list of those
         A local path or an fsspec URL. It may be a store that distmv wrote, a plain Zarr group, an
-        xarray or AnnData store, or an .h5ad file. Several stores are joined as by `open_views`,
-        and the labels are those of the first that has them.
+        xarray, AnnData or MuData store, or an .h5ad or .h5mu file. Several stores are joined as by
+        `open_views`, and the labels are those of the first that has them.
     name : str, default="labels"
         The array to open. In an xarray store it is a variable, and in AnnData a column of ``obs``.
     join : {"exact", "inner", "outer"}, default="exact"
@@ -251,7 +262,7 @@ def open_labels(
     >>> distmv.open_labels("cells.zarr").compute().tolist()
     ['B', 'T', 'T']
     """
-    stores = [_open(each, storage_options) for each in _paths(path, join)]
+    stores = [_open(each, storage_options, join=join) for each in _paths(path, join)]
     for number, (group, _) in enumerate(stores):
         if (labels := group.labels(name)) is not None:
             return _joined(stores, [(number, labels)], join)[0]
@@ -266,7 +277,7 @@ def describe(path: PathLike, *, storage_options: dict[str, Any] | None = None) -
     ----------
     path : str or path-like
         A local path or an fsspec URL. It may be a store that distmv wrote, a plain Zarr group, an
-        xarray or AnnData store, or an .h5ad file.
+        xarray, AnnData or MuData store, or an .h5ad or .h5mu file.
     storage_options : dict or None, default=None
         Settings for the file system of a URL, such as credentials. They go to fsspec, and are
         never stored.

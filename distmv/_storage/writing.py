@@ -136,6 +136,8 @@ def _create(target: _Target, shape: list[int], write_id: str) -> None:
             "values": (ragged, chunks, dtype),
         }
         create_group(target.location, attributes)
+    # xarray needs these names, and takes the array "index" as the coordinate of the rows.
+    dimensions = ["index", *[f"{target.name}_axis_{axis}" for axis in range(1, len(shape))]]
     for part, (part_shape, chunks, part_type) in parts.items():
         location = target.location / part if part else target.location
         zarr.create_array(
@@ -145,6 +147,7 @@ def _create(target: _Target, shape: list[int], write_id: str) -> None:
             dtype=part_type,
             compressors=[BloscCodec(cname="lz4", clevel=1), Crc32cCodec()],
             attributes=attributes,
+            dimension_names=None if part else dimensions,
             zarr_format=3,
         )
 

@@ -139,7 +139,10 @@ def test_anndata_is_ncas_table(backed, tmp_path):
 def test_fields_come_back_on_their_grids(is_lazy, tmp_path):
     given = fields()
     if is_lazy:
-        given = {name: own.chunk(dict.fromkeys(own.dims, 2) | {"time": 40}) for name, own in given.items()}
+        given = {
+            name: own.chunk(dict.fromkeys(own.dims, 2) | {"time": 40})
+            for name, own in given.items()
+        }
     plain = model().fit([RNA, ADT])
     distmv.save(model().fit(given), tmp_path)
     scores = (loaded := distmv.load(tmp_path)).transform(given)
@@ -218,6 +221,8 @@ def test_a_scorer_gets_fields_with_their_times():
         xr.testing.assert_equal(views["sst"], sst.sel(time=views["sst"].time))
         return -float(abs(model.predict({"wind": views["wind"]})["sst"] - views["sst"]).mean())
 
-    search = GridSearchCV(model(), {"latent_dimensions": [1, 2]}, scoring=error, error_score="raise")
+    search = GridSearchCV(
+        model(), {"latent_dimensions": [1, 2]}, scoring=error, error_score="raise"
+    )
     assert search.fit(fields()).best_params_ == {"latent_dimensions": 2}
     assert search.predict({"wind": fields()["wind"]})["sst"].dims == sst.dims

@@ -1,6 +1,9 @@
+import pickle
 import sys
 
 import anndata
+import h5py
+import mudata
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +12,7 @@ import xarray as xr
 import zarr
 
 import distmv
+from distmv._blocks.sources import plain_source
 from distmv.nonparametric import KCCA
 from tests.samples import assert_same_scores, curved_views
 
@@ -116,3 +120,84 @@ def test_an_array_that_was_made_anew_is_refused(tmp_path):
     group.create_array("a", data=np.ones((4, 2), int), chunks=(2, 2), overwrite=True)
     with pytest.raises(OSError, match="rewritten since it was opened"):
         opened.compute()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_an_untidy_xarray_store(tmp_path, zarr_format, monkeypatch):
+    variables = {"a": (("time", "gene"), VIEWS[0]), "edges": (("time", "end"), np.ones((60, 2)))}
+    dataset = xr.Dataset(variables, {"time": ("time", np.arange(60), {"bounds": "edges"})})
+    packed = {"dtype": "int16", "scale_factor": 0.001, "_FillValue": -9999, "chunks": (10, 3)}
+    dataset.isel(time=slice(40)).to_zarr(tmp_path, zarr_format=zarr_format, encoding={"a": packed})
+    metadata = tmp_path / (".zmetadata" if zarr_format == 2 else "zarr.json")
+    stale = metadata.read_bytes()
+    dataset.isel(time=slice(40, None)).to_zarr(tmp_path, append_dim="time")
+    zarr.create_array(tmp_path / "by_hand", data=VIEWS[1], zarr_format=zarr_format)
+    metadata.write_bytes(stale)
+    assert distmv.describe(tmp_path).shapes == {"a": (60, 3), "by_hand": VIEWS[1].shape}
+    assert_same_scores(views := distmv.open_views(tmp_path), VIEWS[:2], atol=1e-3)
+
+    keys, get = [], zarr.storage.LocalStore.get
+    counted = lambda store, key, *rest, **more: keys.append(key) or get(store, key, *rest, **more)  # noqa: E731
+    monkeypatch.setattr(zarr.storage.LocalStore, "get", counted)
+    pickle.loads(pickle.dumps(plain_source(views[0]))).read(slice(20, 30))
+    assert len(keys) == 1  # the chunk alone
+
+
+def test_xarray_opens_our_stores(tmp_path):
+    ids = [f"cell {i}" for i in range(60)]
+    distmv.write_views(tmp_path, {"a": VIEWS[0], "b": VIEWS[1][:, :2]}, labels=range(60), index=ids)
+    dataset = xr.open_zarr(tmp_path, consolidated=False)
+    np.testing.assert_array_equal(dataset.b.sel(index="cell 7"), VIEWS[1][7, :2])
+    np.testing.assert_array_equal(dataset.labels, range(60))
+
+
+def test_an_old_h5ad_says_how_to_convert_it(tmp_path):
+    with h5py.File(tmp_path / "old.h5ad", "w") as file:  # as anndata 0.6 wrote it
+        file["X"], file["obs"] = np.ones((2, 3)), np.array([(b"a",), (b"b",)], [("index", "S1")])
+    with pytest.raises(ValueError, match=r"convert it with anndata\.read_h5ad"):
+        distmv.open_views(tmp_path / "old.h5ad")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("suffix", ["zarr", "h5mu"])
+def test_mudata_is_joined_by_id(tmp_path, suffix):
+    ids, path = np.array([f"c{i}" for i in range(60)]), tmp_path / f"cells.{suffix}"
+    rna = anndata.AnnData(sp.csr_matrix(VIEWS[0]), pd.DataFrame({"depth": range(60)}, ids))[5:]
+    (rna := rna.copy()).raw = rna
+    adt = anndata.AnnData(VIEWS[1], pd.DataFrame(index=ids))[49::-1].copy()
+    cells = mudata.MuData({"rna": rna[:, 1:].copy(), "adt": adt})
+    cells.obs["number"] = numbers = [int(name[1:]) for name in cells.obs_names]
+    getattr(cells, f"write_{suffix}")(path)
+
+    assert distmv.describe(path).columns["rna"] == ["1", "2"]
+    with pytest.raises(ValueError, match=r"45 in common.*join="):
+        distmv.open_views(path)
+    raw, protein = distmv.open_views(path, ["rna/raw/X", "adt"], join="inner")
+    np.testing.assert_array_equal(raw.compute().toarray(), VIEWS[0][5:50])
+    np.testing.assert_array_equal(protein, VIEWS[1][5:50])
+    labels = distmv.open_labels(path, "rna:depth", join="inner")
+    np.testing.assert_array_equal(labels, range(5, 50))
+    assert (
+        KCCA().set_output(transform="pandas").fit_transform([raw, protein])[0].compute().index[0]
+        == "c5"
+    )
+
+    np.testing.assert_array_equal(distmv.open_labels(path, "number", join="outer"), numbers)
+    found, expected = (
+        distmv.open_views(path, join="outer"),
+        [VIEWS[0][:, 1:].copy(), VIEWS[1].copy()],
+    )
+    expected[0][:5], expected[1][50:] = np.nan, np.nan
+    np.testing.assert_array_equal(found[0].compute().toarray(), expected[0][numbers])
+    np.testing.assert_array_equal(found[1], expected[1][numbers])
+
+
+def test_raw_is_opened_by_name(tmp_path):
+    cells = anndata.AnnData(VIEWS[0])
+    cells.raw = cells
+    cells[:, :1].copy().write_h5ad(path := tmp_path / "cells.h5ad")
+    assert distmv.describe(path).names == ["X"]
+    (raw,) = distmv.open_views(path, "raw/X")
+    np.testing.assert_array_equal(raw, VIEWS[0])
+    assert KCCA().fit([raw, VIEWS[1]]).column_names_[0] == ["0", "1", "2"]

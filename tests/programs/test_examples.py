@@ -13,6 +13,8 @@ PROGRAMS = {
     "examples/quickstart.py": [0.7] * 5,
     "examples/learn_a_metric.py": [0, 0.8],
     "examples/predict_protein.py": [0.3, 0.8],
+    "examples/single_cells.py": [0.85, 0.8],
+    "examples/climate_fields.py": [0.9, 0.6],
     "examples/swiss_rolls.py": [0.98, 0.98],
     "examples/tune_and_test.py": [0, 0, 0.8],
     "cluster/local.py": [0.9, 0.9],

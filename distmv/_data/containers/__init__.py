@@ -1,1 +1,1 @@
-"""Dicts of views, AnnData, MuData and xarray fields: their tables go in, and their labels return."""
+"""Dicts, AnnData, MuData and xarray fields: their tables go in, and their labels come back."""

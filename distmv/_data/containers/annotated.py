@@ -37,6 +37,8 @@ def open_hdf5(path: str) -> Any:
 class AnnDataRows(Reader):
     """A dense or sparse matrix, at the path `name` in its file."""
 
+    is_remote = False
+
     def __init__(self, opener: Opener, name: str, absent_chunks: str = "fill") -> None:
         self.opener, self.name, self.absent_chunks = opener, name, absent_chunks
         with opener() as root:
@@ -80,7 +82,7 @@ def matrix_of(annotated: Any, name: str) -> Any:
 
 
 def joined_ids(order: Any, modalities: Mapping[str, Any], how: str) -> Any:
-    """From pandas indexes: the modalities' IDs, as far as it goes in the `order` of their MuData."""
+    """The modalities' IDs, in the `order` of their MuData. All are pandas indexes."""
     first, *others = modalities.values()
     if all(first.equals(ids) for ids in others) and not first.is_unique:
         return first

@@ -18,4 +18,6 @@ def with_column_labels(view: View, values: Array) -> Any:
         return view.grid.maps(values)
     if view.columns is None or find_spec("pandas") is None:  # a store has names without pandas
         return values
-    return require("pandas", "frames").DataFrame(values, view.columns).rename_axis(columns=COMPONENT)
+    return (
+        require("pandas", "frames").DataFrame(values, view.columns).rename_axis(columns=COMPONENT)
+    )

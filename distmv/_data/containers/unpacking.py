@@ -45,7 +45,9 @@ def with_flat_fields(
     named: dict[str, Any], fitted: Sequence[Grid | None] | None, row_dimension: str | None
 ) -> dict[str, Any]:
     """New rows take the `fitted` grids, so that their own gaps change no column."""
-    fields = {name: data for name, data in named.items() if is_instance(data, "xarray", "DataArray")}
+    fields = {
+        name: data for name, data in named.items() if is_instance(data, "xarray", "DataArray")
+    }
     if not fields:
         return named
     if fitted is not None:
