@@ -135,7 +135,7 @@ def run(label: str, contender: Callable[..., Result], *arguments: Any) -> Result
     try:
         result = in_fresh_process(contender, *arguments)
     except ModuleNotFoundError as error:
-        if error.name.partition(".")[0] not in ("cca_zoo", "faiss", "pyamg"):
+        if error.name.partition(".")[0] not in ("cca_zoo", "faiss", "pyamg", "xeofs"):
             raise
         print(f"{label:<44} skipped: install the 'peers' extra", flush=True)
         return None
