@@ -91,7 +91,7 @@ def test_documented_attributes_are_those_that_a_fit_sets(path):
     if issubclass(kind, MetaEstimatorMixin):
         model = kind(KCCA(), {"c": np.linspace(0.1, 1, 10)}, cv=2).fit(views)
     elif search_support(kind()).takes_views:
-        model = kind().fit(views)
+        model = kind().fit(dict(zip("ab", views, strict=True)))
     else:
         model = kind().fit(table, (table["a"] > 0).astype(int))
     fitted = [name for name in vars(model) if name.endswith("_") and not name.startswith("_")]

@@ -90,6 +90,13 @@ def test_joined_stores_fit_as_one(tmp_path):
         KCCA().fit([y, distmv.open_views(paths[1], "x")[0]])
 
 
+def test_a_sparse_view_can_lack_rows(tmp_path):
+    distmv.write_views(tmp_path / "a", [np.ones((3, 1))], index=[1, 2, 3])
+    distmv.write_views(tmp_path / "b", [sp.csr_array([[4, 0], [0, 1]])], index=[4, 1])
+    joined = distmv.open_views([tmp_path / "a", tmp_path / "b"], join="outer")[1].compute()
+    np.testing.assert_array_equal(joined.toarray(), [[0, 1], [np.nan] * 2, [np.nan] * 2, [4, 0]])
+
+
 def test_moved_rows_leave_no_files(tmp_path):
     paths = write_frames(tmp_path, shuffled_frames(np.random.default_rng(0), "numbers", [1, 1]))
     with dask.config.set({"temporary-directory": str(tmp_path / "spill")}):
@@ -107,7 +114,6 @@ def test_moved_rows_leave_no_files(tmp_path):
         ([4, 5, 6], "inner", "No ID is in all"),
         (["1", "2", "3"], "exact", "are whole numbers, but .* are text"),
         (None, "exact", "has no row IDs"),
-        ([1, 2, 4], "outer", "sparse view"),
         ([1, 2, 3], "left", "join"),
     ],
 )

@@ -63,6 +63,5 @@ def gridded_fields(inputs: Inputs) -> None:
         compare(ours, peer)
     if peer is not None:
         signs = np.sign((ours.output * peer.output).sum(axis=0))
-        print(
-            f"  -> the patterns differ by at most {abs(ours.output * signs - peer.output).max():.1e}"
-        )
+        difference = abs(ours.output * signs - peer.output).max()
+        print(f"  -> the patterns differ by at most {difference:.1e}")

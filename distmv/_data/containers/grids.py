@@ -81,8 +81,9 @@ class Grid:
         return self._spread(values.T, COMPONENT, numbers).transpose(..., COMPONENT)
 
     def _spread(self, table: Source, first: str, coordinates: Any) -> Any:
-        dtype, state = float_type(table.dtype), (self.shape, self.points)
-        values = map_rows(_spread_block, [table], state, row_shape=tuple(self.shape), dtype=dtype)
+        dtype, size = float_type(table.dtype), math.prod(self.shape)
+        flat = map_rows(_spread_block, [table], (size, self.points), row_shape=(size,), dtype=dtype)
+        values = flat.reshape(len(flat), *self.shape)
         return labelled_array(values, [first, *self.dimensions], coordinates, self.coordinates)
 
 
@@ -154,8 +155,8 @@ def _taken(points: Array, blocks: list[Array], rows: slice) -> Array:
     return blocks[0].take(points, axis=1)
 
 
-def _spread_block(state: tuple[list[int], Array | None], blocks: list[Array], rows: slice) -> Array:
-    (shape, points), (block,) = state, blocks
-    flat = np.full((len(block), math.prod(shape)), np.nan, float_type(block.dtype))
+def _spread_block(state: tuple[int, Array | None], blocks: list[Array], rows: slice) -> Array:
+    (size, points), (block,) = state, blocks
+    flat = np.full((len(block), size), np.nan, float_type(block.dtype))
     flat[:, slice(None) if points is None else points] = block
-    return flat.reshape(len(block), *shape)
+    return flat
