@@ -164,9 +164,10 @@ class MultiViewEstimator(FittedMultiView, DetachedState, BaseEstimator, ABC):  #
         self.column_names_ = [view.columns for view in views]
         grids = [view.grid for view in given.views]
         self.grids_ = grids if any(grids) else None
-        vars(self).pop("view_names_", None)
         if given.keys is not None:
             self.view_names_ = list(given.keys)
+        elif hasattr(self, "view_names_"):
+            del self.view_names_
         self.preparation_ = preparation and replace(preparation, score_effects=solution.effects)
         self.confound_names_in_ = preparation and preparation.confound_names
         if (context := views[0].context) is not None and not context.design.is_uniform:

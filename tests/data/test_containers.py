@@ -10,7 +10,6 @@ import scipy.sparse as sp
 import xarray as xr
 from numpy.testing import assert_allclose
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
 
 import distmv
 from distmv.metrics import correlations, loadings, retrieval_recall
@@ -161,7 +160,9 @@ def test_fields_come_back_on_their_grids(is_lazy, tmp_path):
 
     maps = loadings(given, scores)
     for name, field in given.items():
-        xr.testing.assert_allclose(maps[name], xr.corr(field, scores[name], "time").compute())
+        xr.testing.assert_allclose(
+            maps[name], xr.corr(field.compute(), scores[name].compute(), "time")
+        )
     xr.testing.assert_allclose(loadings([given["wind"]], [scores["wind"]])[0], maps["wind"])
 
 
@@ -199,7 +200,7 @@ def test_which_dimension_is_the_rows():
 @pytest.mark.parametrize("make", [cells, fields])
 @pytest.mark.parametrize("is_piped", [False, True])
 def test_model_selection_takes_containers(make, is_piped):
-    estimator = make_pipeline(FunctionTransformer(), model()) if is_piped else model()
+    estimator = make_pipeline("passthrough", model()) if is_piped else model()
     options = {"serial": False, "confounds": np.arange(N) % 2}
     given, plain = make(), [RNA if make is fields else sp.csr_array(RNA), ADT]
     found, expected = (
@@ -218,7 +219,7 @@ def test_a_scorer_gets_fields_with_their_times():
     sst = fields()["sst"]
 
     def error(model, views):
-        xr.testing.assert_equal(views["sst"], sst.sel(time=views["sst"].time))
+        xr.testing.assert_equal(views["sst"], sst[np.isin(TIME, views["sst"].time)])
         return -float(abs(model.predict({"wind": views["wind"]})["sst"] - views["sst"]).mean())
 
     search = GridSearchCV(

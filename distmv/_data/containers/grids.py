@@ -148,7 +148,7 @@ def _observed_points(flat: Source, name: str) -> Array | None:
 
 
 def _all_missing(points: Array, blocks: list[Array], rows: slice) -> Array:
-    return np.asarray(np.isnan(blocks[0]).all(axis=0)[points])
+    return np.asarray(np.isnan(blocks[0]).all(axis=0))[points]
 
 
 def _taken(points: Array, blocks: list[Array], rows: slice) -> Array:
