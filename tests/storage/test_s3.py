@@ -2,13 +2,16 @@
 
 import itertools
 import json
+import pickle
 
 import fsspec
 import numpy as np
 import pytest
+import xarray as xr
 
 import distmv
 from benchmarks.mock_s3 import mock_s3
+from distmv._blocks.sources import plain_source
 from distmv.cli import main
 from distmv.neighbors import NCAClassifier
 from distmv.nonparametric import KCCA
@@ -32,6 +35,17 @@ def write(s3, views, **settings):
 
 def read(s3):
     return [view.compute() for view in distmv.open_views(DATA, storage_options=s3.options)]
+
+
+def test_a_block_of_an_xarray_store_asks_only_for_its_chunk(s3):
+    dataset = xr.Dataset({name: (("row", f"{name}_column"), VIEWS[0]) for name in "abc"})
+    encoding = {"a": {"chunks": (20, 3)}}
+    dataset.to_zarr(DATA, storage_options=s3.options, consolidated=False, encoding=encoding)
+    (view,), requests = distmv.open_views(DATA, "a", storage_options=s3.options), []
+    s3.refuse = requests.append
+    block = pickle.loads(pickle.dumps(plain_source(view))).read(slice(20, 40))
+    np.testing.assert_array_equal(block, VIEWS[0][20:40])
+    assert {request.path for request in requests} == {"/bucket/data/a/c/1/0"}
 
 
 def test_data_and_models_without_their_credentials(s3, cluster):
