@@ -82,14 +82,17 @@ class SearchSupport:
         if not offered:
             return {}
         hints = ("sample_weight",) if method == "score" else _HINTS
-        named = signature(getattr(self.estimator, method)).parameters
-        # A subclass's `**kwargs` go to our method. Those of scikit-learn's wrappers go anywhere.
-        takes_any = self.takes_views and any(p.kind is p.VAR_KEYWORD for p in named.values())
         return {
             name: value
             for name, value in offered.items()
-            if name not in hints or name in named or takes_any
+            if name not in hints or self.takes(method, name)
         }
+
+    def takes(self, method: str, keyword: str) -> bool:
+        named = signature(getattr(self.estimator, method)).parameters
+        # A subclass's `**kwargs` go to our method. Those of scikit-learn's wrappers go anywhere.
+        takes_any = self.takes_views and any(p.kind is p.VAR_KEYWORD for p in named.values())
+        return keyword in named or takes_any
 
     def call(self, method: str, /, *data: Any, **offered: Any) -> Any:
         """The estimator's own method, on X and any y, with the `keywords` that it takes."""

@@ -45,8 +45,7 @@ def learn_views(
     """One pass, unless the columns with gaps and the categories are both many."""
     affordable = int(_SAMPLE_BYTES / sum(row_bytes(view.source) for view in views))
     size = min(_SAMPLE_ROWS, max(affordable, _LEAST_SAMPLE))
-    head = gather_rows(sources[: len(views)], np.arange(min(_ORIGIN_ROWS, views[0].n_rows)))
-    origins, widest = list(map(_origin, head)), max(view.width for view in views)
+    origins, widest = column_origins(sources[: len(views)]), max(view.width for view in views)
     basis = np.ones((1, 1))
     if reader.regressors is not None:
         basis = np.c_[np.eye(len(reader.regressors.basis), 1), reader.regressors.basis]
@@ -63,6 +62,12 @@ def learn_views(
             own.append(_least_squares(view_sums, columns, basis))
     parts = zip(views, treatments, sums.views, origins, map(np.hstack, fits), strict=True)
     return [_learned(*part, reader.allows_missing) for part in parts], sums
+
+
+def column_origins(sources: Sequence[Source]) -> list[Array]:
+    """A point near each table's rows, to measure them from. No sum then squares an offset."""
+    head = gather_rows(sources, np.arange(min(_ORIGIN_ROWS, sources[0].shape[0])))
+    return list(map(_origin, head))
 
 
 def _origin(rows: Rows) -> Array:

@@ -96,15 +96,16 @@ def study_sums(request: Request, blocks: list[Rows], rows: slice) -> StudySums:
         lost = np.zeros(shape)
         if len(gaps.rows):
             parts = expanded.indptr, expanded.indices, expanded.data
-            _add_outer_products(lost, gaps.rows, gaps.columns - first, weights, *parts)
-        crossed, squares = _products(gaps, request.origins[view], weighted)
+            add_outer_products(lost, gaps.rows, gaps.columns - first, weights, *parts)
+        crossed, squares = shifted_products(gaps, request.origins[view], weighted)
         most = float(gaps.shares[counted].max(initial=0))
         views.append(ViewSums(weighted.T @ design, lost, crossed, squares, most, sample))
     overlaps = paired.T @ (1.0 * (paired > 0))
     return StudySums(views, overlaps, int((paired == 0).sum()), request.sample_size)
 
 
-def _products(gaps: Gaps, origin: Array, weighted: Array) -> tuple[Array, Array]:
+def shifted_products(gaps: Gaps, origin: Array, weighted: Array) -> tuple[Array, Array]:
+    """Σ w d xᵀ and Σ w x² over the observed cells, from the rows w d, where d starts with 1."""
     rows = gaps.zeroed
     if sp.issparse(rows):
         rows = rows.astype(np.float64, copy=False)
@@ -122,7 +123,7 @@ def _products(gaps: Gaps, origin: Array, weighted: Array) -> tuple[Array, Array]
 
 
 @compiled
-def _add_outer_products(
+def add_outer_products(
     out: Array,
     rows: Array,
     columns: Array,

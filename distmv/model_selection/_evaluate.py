@@ -16,7 +16,7 @@ from distmv._blocks import sources
 from distmv._blocks.execution import is_infrastructure_fault
 from distmv._blocks.graph import Graph
 from distmv._blocks.memory import Plan
-from distmv._blocks.patterns import compute_together, gather_blocks, read_whole, share
+from distmv._blocks.patterns import Pending, compute_together, gather_blocks, read_whole, share
 from distmv._blocks.progress import stage, with_progress
 from distmv._blocks.runner import map_in_process
 from distmv._data.folds import RowFolds
@@ -87,21 +87,26 @@ def evaluate(
         passes = plan and not needs_models and family.support.shared_passes(study, plan)
         if passes and (partition := as_partition(folds, study)):
             large.append(partial(_from_shared_passes, family, passes, partition))
-        elif _is_small(study, plan):
+        elif is_small(study, plan):
             small += [(family, fold) for fold in todo]
         else:
             large += [partial(_on_fold, data, folds[fold], family, fold) for fold in todo]
     yield from (step() for step in with_progress("search", large))
     for batch in spans(len(small), _TASKS_PER_CHECKPOINT if in_steps else max(len(small), 1)):
-        graph = Graph()
-        hollow = share(graph, data.with_sources([None] * len(study.sources)))
-        whole = gather_blocks(SearchData.with_sources, hollow, read_whole(graph, study.sources))
+        whole = whole_data(graph := Graph(), data)
         shared = [share(graph, fold) for fold in folds]
         fits = [
             gather_blocks(_on_fold, whole, shared[fold], family, fold)
             for family, fold in small[batch]
         ]
         yield [outcome for outcomes in compute_together(fits) for outcome in outcomes]
+
+
+def whole_data(graph: Graph, data: SearchData) -> Pending:
+    """Small data as one value of a graph, in memory wherever a task needs it."""
+    tables = data.study.sources
+    hollow = share(graph, data.with_sources([None] * len(tables)))
+    return gather_blocks(SearchData.with_sources, hollow, read_whole(graph, tables))
 
 
 def call_scorer(
@@ -130,7 +135,7 @@ def _plan(family: Job, data: SearchData, fold: Fold) -> Plan | None:
         return None
 
 
-def _is_small(study: Study, plan: Plan | None) -> bool:
+def is_small(study: Study, plan: Plan | None) -> bool:
     size = study.n_rows * sum(map(sources.row_bytes, study.sources))
     fit_bytes = 0 if plan is None else plan.client_bytes + plan.task_bytes
     return size <= _SMALL_DATA_BLOCKS * sources.BLOCK_BYTES and fit_bytes <= _SMALL_FIT_BYTES

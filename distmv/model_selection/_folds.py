@@ -149,6 +149,16 @@ def _named(view: View) -> View:
     return View(view.name, view.source, columns, grid=view.grid)
 
 
+def require_enough_units(n_rows: int, members: Array | None, verb: str) -> None:
+    """`members` are any groups, numbered from 0."""
+    if (n_units := n_rows if members is None else members.max() + 1) < 8:
+        kind = "rows" if members is None else "groups"
+        raise ValueError(
+            f"There are only {n_units} {kind}, too few to {verb}. If they are sites or batches, "
+            "pass them as confounds."
+        )
+
+
 def _columns(numbers: Array, blocks: list[Rows], rows: slice) -> Array:
     return dense(blocks[0][:, numbers])
 

@@ -18,7 +18,8 @@ from distmv._utils.arrays import Array, slices_of
 from distmv._utils.limits import MOST_PERMUTATIONS, within_limit
 from distmv._utils.notices import ChanceWarning, collected_warnings, warn
 from distmv._utils.parameters import integer, seed_of
-from distmv.model_selection._folds import Fold, SearchData
+from distmv.model_selection._folds import Fold, SearchData, require_enough_units
+from distmv.model_selection._significance.chance import null_bound
 from distmv.model_selection._significance.design import adjusted
 from distmv.model_selection._significance.refit import MOST_AXES, refit_pvalues
 from distmv.model_selection._significance.split import split_pvalues
@@ -50,6 +51,9 @@ class PermutationResult:
         half. "refit+split" means that the first comes from refitting, and the others from a half.
     units : {"rows", "groups", "blocks"}, default="rows"
         What was rearranged. "blocks" means that the rows were treated as a series.
+    null_bound : ndarray of shape (latent_dimensions,) or None, default=None
+        If the views were unrelated, each of `correlations` would lie within this distance of 0 in
+        95% of studies. The p-values weigh more evidence than that, so they are what to report.
 
     Examples
     --------
@@ -66,6 +70,7 @@ class PermutationResult:
     correlations: Array
     scheme: str = "split"
     units: str = "rows"
+    null_bound: Array | None = None
 
 
 def permutation_test(
@@ -155,7 +160,7 @@ def permutation_test(
     within_limit("n_permutations", count, MOST_PERMUTATIONS)
     data, groups = SearchData.of(support, views, None, groups, confounds=confounds)
     members = None if groups is None else np.unique(groups, return_inverse=True)[1]
-    _require_enough(data.study.n_rows, members)
+    require_enough_units(data.study.n_rows, members, "permute")
     if support.needs_finite_values:  # within a half, a NaN's row number would mislead
         summarise_views(data.study.views, np.empty(0, np.int64))
     data, design = adjusted(data, support, seed)
@@ -186,7 +191,8 @@ def permutation_test(
         pvalues[:n_refitted] = refit_pvalues(estimator, views, layout, n_refitted, count, seed)
         schemes.insert(0, "refit")
     pvalues = np.maximum.accumulate(pvalues)  # k dimensions are shared only if k - 1 are
-    return PermutationResult(pvalues, correlations, "+".join(schemes), layout.unit)
+    bound = null_bound(net, has_view, held_out, layout)
+    return PermutationResult(pvalues, correlations, "+".join(schemes), layout.unit, bound)
 
 
 def _count_refitted(support: SearchSupport, views: list[View], layout: Layout, count: int) -> int:
@@ -206,15 +212,6 @@ def _count_refitted(support: SearchSupport, views: list[View], layout: Layout, c
         kernel.kind.is_linear for kernel in estimator._settings(views).kernels
     )
     return count if is_linear else 1
-
-
-def _require_enough(n_rows: int, members: Array | None) -> None:
-    if (n_units := n_rows if members is None else members.max() + 1) < 8:
-        kind = "rows" if members is None else "groups"
-        raise ValueError(
-            f"There are only {n_units} {kind}, too few to permute. If they are sites or batches, "
-            "pass them as confounds."
-        )
 
 
 @dataclass(frozen=True)
