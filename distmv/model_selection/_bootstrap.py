@@ -1,7 +1,6 @@
 """Which columns carry a component."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from distmv._blocks.memory import require_memory
+from distmv._data.containers.labelling import with_column_labels
 from distmv._data.serial import checked_serial
 from distmv._estimators.searching import search_support
 from distmv._utils.limits import MOST_RESAMPLES, within_limit
@@ -31,8 +31,8 @@ class BootstrapResult:
     ----------
     loadings : list or dict of arrays of shape (n_columns, latent_dimensions)
         For each view, its columns' correlations with its scores in the fit to all the rows. They
-        have the names and the labels of the views, as in `distmv.metrics.loadings`. A precomputed
-        kernel has no columns, and so has None.
+        are a frame where the columns have names, and a field's are on its grid, with the components
+        last. A precomputed kernel has no columns, and so has no loadings.
     low : list or dict of arrays of shape (n_columns, latent_dimensions)
         The lower end of each loading's interval.
     high : list or dict of arrays of shape (n_columns, latent_dimensions)
@@ -66,7 +66,7 @@ class BootstrapResult:
 
 def bootstrap(
     estimator: Any,
-    views: Sequence[Any],
+    views: Any,
     *,
     n_resamples: int = 200,
     confidence: float = 0.95,
@@ -99,7 +99,7 @@ def bootstrap(
         Variables whose effects are to be removed, such as age and site. Each resample learns the
         effects anew, and the loadings are those of the columns without them.
     sample_weight : array-like of shape (n_rows,), default=None
-        How much each row counts, as with survey weights. Weights do not change which rows are drawn.
+        How much each row counts, as with survey weights. They do not change which rows are drawn.
     serial : bool or "auto", default="auto"
         Whether neighbouring rows depend on each other, as in a time series, in which case
         contiguous blocks are resampled. "auto" measures it. With `groups` it has no effect on what
@@ -167,8 +167,16 @@ def bootstrap(
         (None, None) if own is None else interval(own, others, confidence, buckets.count)
         for own, others in zip(loadings, resampled, strict=True)
     ]
-    low, high = map(list, zip(*ends, strict=True))
-    return BootstrapResult(loadings, low, high, confidence, buckets.unit, model)
+    labelled = [
+        study.by_view(
+            [
+                None if own is None else with_column_labels(view, own)
+                for view, own in zip(study.views, tables, strict=True)
+            ]
+        )
+        for tables in (loadings, *zip(*ends, strict=True))
+    ]
+    return BootstrapResult(labelled[0], labelled[1], labelled[2], confidence, buckets.unit, model)
 
 
 def _require_resolved(confidence: float, n_resamples: int) -> None:

@@ -236,3 +236,21 @@ def test_dates_and_mixed_tables_as_confounds():
         for own in (frame, frame.to_numpy(), dated)
     ]
     np.testing.assert_allclose(found[1:], [found[0]] * 2)
+
+
+@pytest.mark.parametrize("units", ["rows", "groups", "blocks"])
+def test_the_null_bound_is_that_of_unrelated_scores(units):
+    """A model of one column has that column for its score, so Bartlett's formula is known."""
+    rng, groups = np.random.default_rng(7), np.arange(8000) // 4
+    views, options, inflation = rng.normal(size=(2, 8000, 1)), {}, 1.0
+    if units == "groups":  # half of the variance is the group's
+        views, options, inflation = (
+            views + rng.normal(size=(2, 2000, 1))[:, groups],
+            {"groups": groups},
+            1 + 3 / 4,
+        )
+    if units == "blocks":
+        views, inflation = signal.lfilter([1], [1, -0.7], views, axis=1), 1.49 / 0.51
+    result = permutation_test(KCCA(c=0), list(views), n_permutations=9, **options)
+    assert result.units == units
+    assert result.null_bound[0] == pytest.approx(1.96 * np.sqrt(inflation / 4000), rel=0.06)

@@ -3,11 +3,13 @@
 import re
 
 import nbformat
+import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
 from tests.processes import ROOT, python
 
+COHORT = "examples/stable_features.py"
 # The lowest that the first few figures printed by each program may be.
 PROGRAMS = {
     "examples/quickstart.py": [0.7] * 5,
@@ -31,7 +33,8 @@ def test_figures_are_read_whole():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "program", sorted({*PROGRAMS, *[f"examples/{p.name}" for p in ROOT.glob("examples/*.py")]})
+    "program",
+    sorted({*PROGRAMS, *[f"examples/{p.name}" for p in ROOT.glob("examples/*.py")]} - {COHORT}),
 )
 def test_program(program, tmp_path):
     done = python(ROOT / program, cwd=tmp_path)
@@ -39,6 +42,17 @@ def test_program(program, tmp_path):
     lowest = PROGRAMS[program]
     found = figures(done.stdout)[: len(lowest)]
     assert all(figure > bound for figure, bound in zip(found, lowest, strict=True)), done.stdout
+
+
+@pytest.mark.slow
+def test_the_cohort_gives_a_table_of_its_planted_features(tmp_path):
+    done = python(ROOT / COHORT, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    table = pd.read_csv(tmp_path / "stable_features.csv")
+    strong = table.loc[table["loading"].abs() > 0.3, "feature"]
+    assert list(strong) == [*[f"gene{i}" for i in range(5)], *[f"protein{i}" for i in range(3)]]
+    assert len(table) <= len(strong) + 4  # of 34 others, each flagged 5% of the time
+    assert set(table["component"]) == {0}
 
 
 @pytest.mark.slow

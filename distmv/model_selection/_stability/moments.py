@@ -67,8 +67,8 @@ def resample_moments(
     parts = slices_of([_n_terms(model), *[view.width for view in views]])
     width = parts[-1].stop
     state = _Pass(buckets, _regressors(model), column_origins(sources[: len(views)]), parts)
-    # A block gives every bucket a few rows, and a matrix that is as large as half its width in rows.
-    plan = plan_blocks(sources, 4.0 * width**2, least_rows=buckets.count * width)
+    # A block's sums are then no larger than its rows.
+    plan = plan_blocks(sources, 4.0 * width**2, least_rows=buckets.count * width // 2)
     sums = reduce_rows(_bucket_sums, add, sources, state, row_work=4.0 * width**2, plan=plan)
     if np.isnan(total := sums.sum(axis=0, keepdims=True)).any():
         return None
@@ -156,7 +156,7 @@ class _Solver:
         return [loadings.astype(np.float32) for loadings in found]
 
     def _net(self, packed: Array) -> tuple[Array, Array, Array]:
-        """The columns' correlations and standard deviations net of the confounds, and the counts."""
+        """The columns' correlations and deviations net of the confounds, and the counts."""
         terms, own = slice(self._n_terms), slice(self._n_terms, None)
         gram, crossed, products = (
             packed.take(self._places[pair], axis=1)
