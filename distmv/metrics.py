@@ -10,20 +10,34 @@ from distmv._blocks.runner import persisted, reduce_rows
 from distmv._blocks.sources import as_array
 from distmv._data.containers.labelling import with_column_labels
 from distmv._data.study import Study
-from distmv._data.views import View, require_columns, require_finite
+from distmv._data.views import View, require_columns
 from distmv._estimators.docstrings import fill_docstring
-from distmv._linalg.covariance import LoadingStats
+from distmv._preparation.regressors import Regressors
+from distmv._projections.loadings import ScoreFit, fit_to_scores
 from distmv._projections.scores import score_correlations
-from distmv._utils.arrays import Array, Rows
+from distmv._utils.arrays import Array
 from distmv._utils.parameters import integer
 from distmv.neighbors import kneighbors
 
-__all__ = ["correlations", "loadings", "retrieval_recall"]
+__all__ = ["correlations", "explained_variance", "loadings", "retrieval_recall"]
 
 _SCORES = """
     scores : list or dict of array-like of shape (n_rows, n_components)
         The scores of each view, as `transform` gives them, in memory or lazy. A None is passed
         over, and at least two arrays are needed.
+"""
+
+
+_VIEWS_AND_SCORES = """
+    views : list or dict of array-like of shape (n_rows, n_columns), or MuData
+        The views, in memory or lazy, with None for an absent one. NaN is a gap: each column is
+        measured on the rows in which it is observed, and which have scores.
+    scores : list or dict of array-like of shape (n_rows, n_components)
+        The scores of the same rows in each view, as `transform` gives them.
+    confounds : array-like of shape (n_rows,) or (n_rows, n_confounds), default=None
+        Variables to regress out of the columns and the scores first, as in the model's fit.
+    sample_weight : array-like of shape (n_rows,), default=None
+        How much each row counts.
 """
 
 
@@ -113,17 +127,15 @@ def _hits(_: None, blocks: list[Array], rows: slice) -> int:
     return sum(int((block == partners).sum()) for block in blocks)
 
 
-def loadings(views: Any, scores: Any) -> Any:
+@fill_docstring(views_and_scores=_VIEWS_AND_SCORES)
+def loadings(views: Any, scores: Any, *, confounds: Any = None, sample_weight: Any = None) -> Any:
     """Compute the correlation of each view's columns with its scores.
 
     Loadings show which columns a component follows, whatever the kernel.
 
     Parameters
     ----------
-    views : list or dict of array-like of shape (n_rows, n_columns), or MuData
-        The views, in memory or lazy, with None for an absent one.
-    scores : list or dict of array-like of shape (n_rows, n_components)
-        The scores of the same rows in each view, as `transform` gives them.
+    $views_and_scores
 
     Returns
     -------
@@ -143,21 +155,58 @@ def loadings(views: Any, scores: Any) -> Any:
     >>> loadings([view], [scores])[0].round(2).ravel()
     array([ 1., -1.,  0.])
     """
-    study, scored = Study.with_scores(views, scores)
+    study, fits = _fits(views, scores, confounds, sample_weight)
     found: list[Any] = []
-    for view, own in zip(study.given_views, scored, strict=True):
-        found.append(view and own and _loadings(view, own))
-        if view and own and (study.keys or view.grid or view.is_anndata):
-            found[-1] = with_column_labels(view, found[-1])
+    for view, fit in zip(study.given_views, fits, strict=True):
+        found.append(fit and fit.loadings)
+        if view and fit and (study.keys or view.grid or view.is_anndata):
+            found[-1] = with_column_labels(view, fit.loadings)
     return study.by_view(found)
 
 
-def _loadings(view: View, scores: View) -> Array:
-    names = [view.name, scores.name]
-    return reduce_rows(_loading_block, add, [view.source, scores.source], names).loadings()
+@fill_docstring(views_and_scores=_VIEWS_AND_SCORES)
+def explained_variance(
+    views: Any, scores: Any, *, confounds: Any = None, sample_weight: Any = None
+) -> Any:
+    """Compute the share of each view's variance that each component adds to those before it.
+
+    The columns are regressed on the view's own scores, one more at a time. They count in their own
+    units, so standardise them first if all are to count alike.
+
+    Parameters
+    ----------
+    $views_and_scores
+
+    Returns
+    -------
+    list or dict of ndarray of shape (n_components,)
+        One array for each view, or None if the view or its scores are absent. Its sum is the share
+        that all the components explain together. They are shares of what any confounds leave.
+
+    Examples
+    --------
+    The first score is the first column, which has four fifths of the variance. The second score
+    repeats it, and so adds nothing.
+
+    >>> import numpy as np
+    >>> from distmv.metrics import explained_variance
+    >>> view = np.array([[2.0, 1.0], [2.0, -1.0], [-2.0, 1.0], [-2.0, -1.0]])
+    >>> explained_variance([view], [view[:, [0, 0]]])[0].round(2)
+    array([0.8, 0. ])
+    """
+    study, fits = _fits(views, scores, confounds, sample_weight)
+    return study.by_view([fit and fit.explained_variance for fit in fits])
 
 
-def _loading_block(names: list[str], blocks: list[Rows], rows: slice) -> LoadingStats:
-    for block, name in zip(blocks, names, strict=True):
-        require_finite(block, name, rows.start)
-    return LoadingStats.of(*blocks)
+def _fits(
+    views: Any, scores: Any, confounds: Any, sample_weight: Any
+) -> tuple[Study, list[ScoreFit | None]]:
+    study, scored = Study.with_scores(
+        views, scores, confounds=confounds, sample_weight=sample_weight
+    )
+    weights = study.annotations.get("sample_weight")
+    regressors = Regressors.of(study.confounds, weights) if study.confounds else None
+    return study, [
+        view and own and fit_to_scores(view, own, regressors, study.confounds, weights)
+        for view, own in zip(study.given_views, scored, strict=True)
+    ]

@@ -48,12 +48,16 @@ class Study:
         return study if found is None else replace(study, keys=found)
 
     @classmethod
-    def with_scores(cls, views: Any, scores: Any) -> tuple["Study", list[View | None]]:
+    def with_scores(
+        cls, views: Any, scores: Any, **annotations: Any
+    ) -> tuple["Study", list[View | None]]:
         """The views, and for each its scores, or None if either is absent."""
         scored = cls.of_views(scores, allow_absent=True)
         arrays = scores.values() if isinstance(scores, Mapping) else scores
         rows = (own.dims[0] for own in arrays if is_instance(own, "xarray", "DataArray"))
-        study = cls.of_views(views, allow_absent=True, row_dimension=next(rows, None))
+        study = cls.of_views(
+            views, allow_absent=True, row_dimension=next(rows, None), **annotations
+        )
         found = scored.given_views
         if study.keys is not None and scored.keys is not None:
             if not set(study.keys) & set(scored.keys):

@@ -1,13 +1,11 @@
-"""Correlations of scores: with the other views' scores, and with their own view's columns."""
+"""Correlations between the views' scores."""
 
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.sparse as sp
 
 from distmv._linalg.centred_sums import CentredSums
-from distmv._linalg.columns import ColumnStats
-from distmv._utils.arrays import Array, Rows
+from distmv._utils.arrays import Array
 
 
 class PairedStats(CentredSums):
@@ -47,34 +45,3 @@ def pair_correlations(products: Array) -> Array:
 def mean_correlations(products: Array) -> Array:
     """The mean pairwise correlation of each component."""
     return np.asarray(pair_correlations(products).mean(axis=0))
-
-
-class LoadingStats(CentredSums):
-    """For a view's columns and then its scores: the square, then the product with each score."""
-
-    @classmethod
-    def of(cls, rows: Rows, scores: Array) -> "LoadingStats":
-        of_rows, of_scores = ColumnStats.of(rows), ColumnStats.of(scores)
-        centred = scores - of_scores.mean
-        crossed = (rows if sp.issparse(rows) else rows - of_rows.mean).T @ centred
-        products = np.block(
-            [
-                [of_rows.products[:, None], crossed],
-                [of_scores.products[:, None], centred.T @ centred],
-            ]
-        )
-        return cls(of_rows.count, np.r_[of_rows.mean, of_scores.mean], products)
-
-    def product(self, deviation: Array) -> Array:
-        of_scores = deviation[1 - self.products.shape[1] :]
-        return np.column_stack([deviation**2, np.outer(deviation, of_scores)])
-
-    def loadings(self) -> Array:
-        """Each column's correlation with each score. A constant column has 0."""
-        stats, first_score = (
-            ColumnStats(self.count, self.mean, self.products[:, 0]),
-            1 - self.products.shape[1],
-        )
-        deviations = np.outer(stats.deviation, stats.deviation[first_score:])
-        correlations = self.products[:, 1:] / self.count / deviations * stats.varies[:, None]
-        return np.asarray(correlations[:first_score])

@@ -153,11 +153,12 @@ def bootstrap(
     require_enough_units(study.n_rows, members, "resample")
     if all(support.precomputed(len(study.views))):
         raise ValueError("A precomputed kernel has no columns, and so no loadings to resample.")
+    size = count * sum(view.width for view in study.views)
+    size *= getattr(estimator, "latent_dimensions", 1)
+    require_memory(f"The loadings of {count:,} resamples", "Ask for fewer.", here=16 * size)
 
     model = clone(estimator)
     data.with_hints(members, serial).call(model, "fit")
-    size = count * sum(view.width for view in study.views) * getattr(model, "latent_dimensions", 1)
-    require_memory(f"The loadings of {count:,} resamples", "Ask for fewer.", here=16 * size)
     most = affordable_buckets(best := getattr(model, "best_estimator_", model), study)
     buckets = Buckets.of(study.views, members, serial, most or MOST_BUCKETS, seed)
     draws = buckets.draw(count)

@@ -220,7 +220,7 @@ def bootstrap_speed(inputs: Inputs) -> None:
 
 @benchmark
 def bootstrap_lazy(inputs: Inputs) -> None:
-    """200 resamples of a linear model on 1 million rows of 2 × 50 columns in Zarr, beside one fit"""
+    """200 resamples of a linear model on a million rows of 2 × 50 columns in Zarr, beside a fit"""
     import distmv
     from distmv.datasets import make_shared_signal
 

@@ -56,7 +56,9 @@ class Buckets:
         numbers = np.arange(rows.start, rows.stop, dtype=np.uint64)
         if self.unit == "blocks":
             return (numbers * self.count // self.n_rows).astype(np.uint16)
-        return (mixed(numbers + np.uint64(self.seed << 32)) % self.count).astype(np.uint16)
+        return (mixed(numbers + np.uint64((self.seed << 32) % 2**63)) % self.count).astype(
+            np.uint16
+        )
 
     def draw(self, n_resamples: int) -> Array:
         """How often each resample has each bucket."""
@@ -74,7 +76,9 @@ def matching(agreement: Array, is_joint: bool) -> tuple[Array, Array]:
     total = np.abs(agreement).sum(axis=0) if is_joint else np.abs(agreement.sum(axis=0))
     components, order = optimize.linear_sum_assignment(total, maximize=True)
     matched = agreement[:, components, order]
-    return order, np.where((matched if is_joint else 0 * matched + matched.sum(axis=0)) < 0, -1, 1)
+    if not is_joint:
+        matched[:] = matched.sum(axis=0)
+    return order, np.where(matched < 0, -1, 1)
 
 
 def interval(loadings: Array, resampled: Array, confidence: float, n_buckets: int) -> Array:
