@@ -41,7 +41,8 @@ model = KCCA(latent_dimensions=2, missing="allow")
 test = permutation_test(model, views, confounds=clinic)
 print("Held-out correlations:", test.correlations.round(2), "p-values:", test.pvalues)
 
-result = bootstrap(model, views, confounds=clinic)
+# Each interval is for one feature, so among 42 features a 95% level would flag two by chance.
+result = bootstrap(model, views, confounds=clinic, confidence=0.99)
 parts = {"loading": result.loadings, "low": result.low, "high": result.high}
 table = pd.concat({name: pd.concat(part).stack() for name, part in parts.items()}, axis=1)
 table = table.rename_axis(["view", "feature", "component"]).reset_index()

@@ -103,7 +103,7 @@ def plot_significance(result: Any, *, ax: Any = None) -> Any:
         )
     low = min(correlations.min(), 0 if bound is None else -bound.max())
     high = max(correlations.max(), 0 if bound is None else bound.max(), 0.01)
-    limits = low - 0.05 * (high - low), high + (0.3 if is_crowded else 0.15) * (high - low)
+    limits = low - 0.05 * (high - low), high + (0.38 if is_crowded else 0.15) * (high - low)
     ax.set(xlabel="Component", ylabel="Held-out correlation", xlim=(-0.5, count - 0.5), ylim=limits)
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     legend_above(ax)

@@ -51,7 +51,7 @@ def test_the_cohort_gives_a_table_of_its_planted_features(tmp_path):
     table = pd.read_csv(tmp_path / "stable_features.csv")
     strong = table.loc[table["loading"].abs() > 0.3, "feature"]
     assert list(strong) == [*[f"gene{i}" for i in range(5)], *[f"protein{i}" for i in range(3)]]
-    assert len(table) <= len(strong) + 4  # of 34 others, each flagged 5% of the time
+    assert len(table) <= len(strong) + 2  # of 34 others, each flagged 1% of the time
     assert set(table["component"]) == {0}
 
 
