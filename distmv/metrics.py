@@ -207,6 +207,6 @@ def _fits(
     weights = study.annotations.get("sample_weight")
     regressors = Regressors.of(study.confounds, weights) if study.confounds else None
     return study, [
-        view and own and fit_to_scores(view, own, regressors, study.confounds, weights)
+        fit_to_scores(view, own, regressors, study.confounds, weights) if view and own else None
         for view, own in zip(study.given_views, scored, strict=True)
     ]

@@ -165,7 +165,9 @@ def bootstrap(
     found = resample_moments(best, study, buckets, draws) if most else None
     loadings, resampled = found or resample_fits(model, data, buckets, draws)
     ends = [
-        (None, None) if own is None else interval(own, others, confidence, buckets.count)
+        (None, None)
+        if own is None or others is None
+        else interval(own, others, confidence, buckets.count)
         for own, others in zip(loadings, resampled, strict=True)
     ]
     labelled = [

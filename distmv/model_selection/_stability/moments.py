@@ -4,7 +4,6 @@ A resample's moments are a weighted sum of those, and they give both its weights
 The problem is that of `_cca/problem.py`, solved for many small matrices at a time.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations_with_replacement, pairwise
@@ -94,7 +93,7 @@ def _bucket_sums(state: _Pass, blocks: list[Rows], rows: slice) -> Array:
     """For each bucket, the packed triangle of Σ w f fᵀ, for f = (1, regressors, all columns)."""
     (terms, *parts), regressors = state.parts, state.regressors
     views, others, width = blocks[: len(parts)], blocks[len(parts) :], parts[-1].stop
-    expanded = regressors and regressors.expanded(others, rows.start)
+    expanded: Any = regressors and regressors.expanded(others, rows.start)
     roots = None
     if len(others) > (len(regressors.terms) if regressors else 0):
         roots = np.sqrt(checked_weights(others[-1], rows.start))[:, None]
@@ -123,7 +122,7 @@ def _packed_places(width: int) -> Array:
 class _Solver:
     """Each array has the resamples along its first axis."""
 
-    def __init__(self, model: KernelModel, widths: Sequence[int], total: Array) -> None:
+    def __init__(self, model: KernelModel, widths: list[int], total: Array) -> None:
         self._c, self._scale, self._n_terms = model.c_, model.scale_, _n_terms(model)
         self._parts, goal = slices_of(widths), model._goal(len(widths))
         self._count, self._coupling = goal.count, goal.criterion.coupling(len(widths))

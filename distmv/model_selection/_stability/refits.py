@@ -115,8 +115,8 @@ class _Refit:
         references = [annotations.pop(_scores_name(view)) for view in range(n_views)]
         if self._takes_weights:
             given = annotations.get("sample_weight")
-            weights = counts[numbers] * (in_memory(given.source) if given else 1.0)
-            annotations["sample_weight"] = View("sample_weight", weights)
+            copies = counts[numbers] * (in_memory(given.source) if given else 1.0)
+            annotations["sample_weight"] = View("sample_weight", copies)
         data = replace(data, study=replace(data.study, annotations=annotations))
         if shared_fit := support.shared_fit(data.study):  # it leaves out what `predict` needs
             shared_fit(model)

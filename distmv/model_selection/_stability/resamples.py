@@ -55,10 +55,9 @@ class Buckets:
             return self.listed[rows].astype(np.uint16)
         numbers = np.arange(rows.start, rows.stop, dtype=np.uint64)
         if self.unit == "blocks":
-            return (numbers * self.count // self.n_rows).astype(np.uint16)
-        return (mixed(numbers + np.uint64((self.seed << 32) % 2**63)) % self.count).astype(
-            np.uint16
-        )
+            return np.asarray(numbers * self.count // self.n_rows, np.uint16)
+        hashes = mixed(numbers + np.uint64((self.seed << 32) % 2**63))
+        return np.asarray(hashes % self.count, np.uint16)
 
     def draw(self, n_resamples: int) -> Array:
         """How often each resample has each bucket."""
