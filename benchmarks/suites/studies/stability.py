@@ -154,7 +154,7 @@ def coverage(cohort: Cohort, seeds: range, n_resamples: int = RESAMPLES) -> str:
 @benchmark
 def bootstrap_coverage(inputs: Inputs) -> None:
     """how often 95% intervals hold the true loading, and how often they leave out 0"""
-    for cohorts, runs, count in ((COHORTS, 100, RESAMPLES), (REFITTED, 40, 59)):
+    for cohorts, runs, count in ((COHORTS, 100, RESAMPLES), (REFITTED, 20, 39)):
         for name, cohort in cohorts.items():
             seeds = range(FIRST_SEED, FIRST_SEED + inputs.size(runs, least=1))
             print(f"{name:<34}{coverage(cohort, seeds, inputs.size(count, least=19))}", flush=True)

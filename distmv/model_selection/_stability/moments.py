@@ -29,7 +29,7 @@ from distmv.model_selection._stability.resamples import MOST_BUCKETS, Buckets, m
 from distmv.nonparametric._kernel_model import KernelModel
 
 _BUCKET_BYTES, _BATCH_BYTES, _TILE_BYTES = 96 * 2**20, 2 * 2**20, 2 * 2**20
-_LEAST_BUCKETS = 64
+_LEAST_BUCKETS, _RESAMPLES_PER_TASK = 64, 34
 # Of a column's variance. It lets columns that depend on each other be factorised.
 _LEAST_PENALTY = 1e-11
 
@@ -72,11 +72,16 @@ def resample_moments(
     if np.isnan(total := sums.sum(axis=0, keepdims=True)).any():
         return None
     solver = _Solver(model, [view.width for view in views], total)
-    step = max(_BATCH_BYTES // (8 * width**2), 4)
-    work = step * (4.0 * sums.size + 100 * width**3)
+    step = max(_BATCH_BYTES // (8 * width**2), 1)
+
+    def task(some: slice) -> list[list[Array]]:
+        totals = draws[some].astype(float) @ sums  # it reads all the sums, so it serves many solves
+        return [solver.resampled(totals[batch]) for batch in spans(len(totals), step)]
+
+    tasks, work = list(spans(len(draws), _RESAMPLES_PER_TASK)), 4.0 * sums.size + 100 * width**3
     with single_threaded_blas():
-        batches = [draws[batch].astype(float) for batch in spans(len(draws), step)]
-        found = map_in_process(partial(solver.resampled, sums), batches, work=work)
+        batches = map_in_process(task, tasks, work=_RESAMPLES_PER_TASK * work)
+    found = [batch for own in batches for batch in own]
     return solver.loadings, list(map(np.concatenate, zip(*found, strict=True)))
 
 
@@ -139,9 +144,9 @@ class _Solver:
             )
         ]
 
-    def resampled(self, sums: Array, draws: Array) -> list[Array]:
+    def resampled(self, packed: Array) -> list[Array]:
         """Each view's loadings, matched to the fit's."""
-        correlations, deviations, counts = self._net(draws @ sums)
+        correlations, deviations, counts = self._net(packed)
         weights = self._weights(correlations, deviations, counts)
         found, agreements = [], []
         full = zip(self._parts, self._own, self.loadings, weights, strict=True)
