@@ -28,7 +28,7 @@ class Bulk:
         stats, rows = summary.stats, summary.sample
         columns = np.arange(rows.shape[1])
         if sp.issparse(rows):  # the bulk of any other column is 0
-            columns = np.flatnonzero(np.bincount(rows.indices) > rows.shape[0] / 2)
+            columns = np.flatnonzero(np.bincount(rows.indices, minlength=1) > rows.shape[0] / 2)
             rows = rows[:, columns]
         some = dense(rows[:: 1 + rows.shape[0] // _BULK_ROWS])
         trimmed = min(len(some) // 50 + 1, (len(some) - 1) // 2)
@@ -50,4 +50,4 @@ class Bulk:
         if not len(self.suspects):
             return np.ones(rows.shape[0], bool)
         distances = np.square((dense(rows[:, self.suspects]) - self.middle) / self.widths)
-        return np.asarray(distances.sum(axis=1) <= self.limit)
+        return np.asarray(np.nansum(distances, axis=1) <= self.limit)

@@ -58,7 +58,7 @@ class SearchSupport:
 
     def treatments(self, n_views: int) -> list[Treatment]:
         """What may be done to each view, before the estimator sees it."""
-        return [Treatment(False, is_gram, is_gram) for is_gram in self.precomputed(n_views)]
+        return self._wrapped.treatments(n_views) if self._wrapped else []
 
     @property
     def needs_frames(self) -> bool:
@@ -160,6 +160,10 @@ class _PipelineSupport(SearchSupport):
     def precomputed(self, n_views: int) -> list[bool]:
         steps = (step for _, step in self.estimator.steps if step not in (None, "passthrough"))
         return search_support(next(steps, None)).precomputed(n_views)
+
+    def treatments(self, n_views: int) -> list[Treatment]:
+        """A step such as a logarithm needs the values as they came."""
+        return [Treatment(False, True, is_gram) for is_gram in self.precomputed(n_views)]
 
     def for_fold(self, train: RowSelection) -> Any:
         pipeline = super().for_fold(train)

@@ -10,11 +10,13 @@ import scipy.sparse as sp
 
 from distmv._blocks.runner import gather_rows, reduce_rows
 from distmv._blocks.sources import Source, is_sparse, row_bytes
+from distmv._data.outliers import Bulk
+from distmv._data.summary import ViewSummary
 from distmv._data.views import View
 from distmv._linalg.columns import ColumnStats
 from distmv._preparation.blocks import BlockReader
 from distmv._preparation.columns import ColumnPreparation, Treatment
-from distmv._preparation.gaps import Gaps, factor_model
+from distmv._preparation.gaps import Gaps, factor_model, stored_values
 from distmv._preparation.sums import Request, StudySums, ViewSums, study_sums
 from distmv._utils.arrays import Array, Rows, dense, spans
 
@@ -42,6 +44,32 @@ def learn_views(
     treatments: Sequence[Treatment],
     seed: int,
 ) -> tuple[list[LearnedView], StudySums]:
+    """A gross outlier stays in the fit, but may not shift the rows of its site, or any fill."""
+    learned, sums = _learn(views, sources, reader, treatments, seed, None)
+    if not (reader.regressors or reader.allows_missing) or any(t.is_gram for t in treatments):
+        return learned, sums
+    samples = [Gaps.of(own.sample.rows, "", 0, allowed=True) for own in sums.views]
+    for own, gaps in zip(sums.views, samples, strict=True):
+        stored_values(gaps.zeroed)[gaps.places] = _origin(own.sample.rows[:_ORIGIN_ROWS])[
+            gaps.columns
+        ]
+    bulks = [
+        Bulk.of(ViewSummary(own.stats, g.zeroed)) for own, g in zip(learned, samples, strict=True)
+    ]
+    if not any(len(bulk.suspects) for bulk in bulks):
+        return learned, sums
+    pairs = zip(learned, _learn(views, sources, reader, treatments, seed, bulks)[0], strict=True)
+    return [replace(robust, stats=own.stats) for own, robust in pairs], sums
+
+
+def _learn(
+    views: Sequence[View],
+    sources: Sequence[Source],
+    reader: BlockReader,
+    treatments: Sequence[Treatment],
+    seed: int,
+    bulks: list[Bulk] | None,
+) -> tuple[list[LearnedView], StudySums]:
     """One pass, unless the columns with gaps and the categories are both many."""
     affordable = int(_SAMPLE_BYTES / sum(row_bytes(view.source) for view in views))
     size = min(_SAMPLE_ROWS, max(affordable, _LEAST_SAMPLE))
@@ -52,7 +80,7 @@ def learn_views(
     step = max(_LOST_BYTES // (8 * len(views) * len(basis) ** 2), 1)
     fits: list[list[Array]] = [[] for _ in views]
     for columns in spans(widest, step if reader.allows_missing else widest):
-        request = Request(reader, origins, size, seed, columns)
+        request = Request(reader, origins, size, seed, columns, bulks)
         work = sum(
             4.0 * basis.shape[1] * view.width + 60 * row_bytes(view.source) for view in views
         )

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from distmv._blocks.progress import stage
+from distmv._data.outliers import Bulk
 from distmv._linalg.blas import matmul
 from distmv._preparation.blocks import BlockReader
 from distmv._preparation.gaps import Gaps
@@ -25,6 +26,7 @@ class Request:
     seed: int
     # The columns whose gaps this pass accounts for. Many categories and columns take several.
     columns: slice
+    bulks: list[Bulk] | None  # rows outside these are left out
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,9 @@ def study_sums(request: Request, blocks: list[Rows], rows: slice) -> StudySums:
     hashes = mixed(np.arange(rows.start, rows.stop, dtype=np.uint64) + np.uint64(request.seed))
     design, views = np.column_stack([np.ones(len(paired)), block.regressors]), []
     for view, gaps in enumerate(block.gaps):
-        weights, counted = block.weights[:, view].copy(), np.flatnonzero(paired[:, view])
+        is_usual = request.bulks[view].holds(blocks[view]) if request.bulks else True
+        weights = block.weights[:, view] * is_usual
+        counted = np.flatnonzero(paired[:, view] * is_usual)
         kept = counted[np.argsort(hashes[counted])[: request.sample_size]]
         sample = Sample(hashes[kept], blocks[view][kept], block.regressors[kept], weights[kept])
         weighted, expanded = weights[:, None] * design, block.expanded

@@ -32,6 +32,7 @@ def rank_by_dimensions(
         found = [o.correlations for o in row if o.correlations is not None and not o.error]
         if len(found) == len(row):
             of_last = np.array([by_pair[:, -1] for by_pair in found])
+            of_last = np.nan_to_num(of_last)  # a pair of views with no row in a fold
             counts[number], last[number] = found[0].shape[1], of_last.mean()
             holds[number] = _is_above_chance(of_last, split, _LEVEL / len(outcomes))
     columns = {"mean_last_correlation": last, "last_holds_out": holds}

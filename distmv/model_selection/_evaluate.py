@@ -22,9 +22,9 @@ from distmv._blocks.runner import map_in_process
 from distmv._data.folds import RowFolds
 from distmv._data.study import Study
 from distmv._estimators.searching import FoldScores, SearchSupport, SharedPasses, search_support
+from distmv._projections.scores import score_correlations
 from distmv._utils.arrays import Array, spans
 from distmv._utils.notices import collected_warnings
-from distmv.metrics import correlations
 from distmv.model_selection._folds import Fold, SearchData
 from distmv.model_selection._splitting import as_partition
 
@@ -171,7 +171,9 @@ def _on_fold(data: SearchData, fold: Fold, family: Job, number: int) -> list[Out
                 score = call_scorer(scorer, model, rows.arguments(), rows.keywords("score"))
                 outcome.scores[f"{part}_{name}"] = float(score)
         if family.with_correlations:
-            outcome.correlations = correlations(test.call(model, "transform"), by_pair=True)
+            scores = Study.of_views(test.call(model, "transform"), allow_absent=True).views
+            weights = test.study.annotations.get("sample_weight")
+            outcome.correlations = score_correlations(scores, weights)
         outcome.score_time = time.perf_counter() - start
 
     return [_attempt(family, number, candidate, fit_and_score) for candidate in family.models]

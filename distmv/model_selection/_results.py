@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,11 @@ from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import get_scorer
 
-from distmv._blocks.runner import reduce_rows
 from distmv._data.serial import checked_serial
+from distmv._data.study import Study
 from distmv._data.summary import summarise_views
 from distmv._estimators.searching import search_support
-from distmv._preparation.regressors import Regressors, checked_weights
+from distmv._preparation.study import prepare_study
 from distmv._storage.checkpoints import Checkpoint
 from distmv._storage.location import PathLike
 from distmv._utils.arrays import Array
@@ -105,8 +104,8 @@ def _checked_split(
 ) -> Split:
     support = search_support(search.estimator)
 
-    def make() -> Split:
-        split = split_rows(search.cv, support, data.study, groups, serial, seed)
+    def make(study: Study) -> Split:
+        split = split_rows(search.cv, support, study, groups, serial, seed)
         if search.scoring is None and support.scores_by_correlation and not _can_correlate(split):
             raise ValueError(
                 "A held-out correlation needs at least 3 rows in each test fold, so leave-one-out "
@@ -114,19 +113,23 @@ def _checked_split(
             )
         return split
 
-    given = None if is_fold_count(search.cv) else make()  # refused before any data is read
+    given = (
+        None if is_fold_count(search.cv) else make(data.study)
+    )  # refused before any data is read
     if support.needs_finite_values:  # within a sample or a fold, a NaN's row number would mislead
         summarise_views(data.study.views, np.empty(0, np.int64))
-    weights = data.study.annotations.get("sample_weight")
-    if data.study.confounds:
-        Regressors.of(data.study.confounds, weights)
-    elif weights is not None:
-        reduce_rows(_checked_weights, add, [weights.source])
-    return given or make()
-
-
-def _checked_weights(_: None, blocks: list[Array], rows: slice) -> int:
-    return len(checked_weights(blocks[0], rows.start))
+    study, is_weighted = data.study, "sample_weight" in data.study.annotations
+    if support.takes_views and (study.confounds or is_weighted or support.allows_missing):
+        # Rows that are sorted by a confound are no series once it is removed.
+        treatments = [
+            replace(t, keeps_values=t.is_gram, is_linear=False)
+            for t in support.treatments(len(study.views))
+        ]
+        study = prepare_study(study, treatments, not support.needs_finite_values, seed)[1]
+    split, context = given or make(study), study.views[0].context
+    if len(split.folds) > 1 and (is_weighted or (context and context.has_idle_rows)):
+        return replace(split, rows_per_unit=np.inf)  # only the folds' agreement can tell
+    return split
 
 
 def _can_correlate(split: Split) -> bool:

@@ -218,3 +218,12 @@ def test_what_was_chosen_is_saved(tmp_path):
 def test_bad_arguments_are_named(given, options, message):
     with pytest.raises(ValueError, match=message):
         KCCA(**given).fit(curved_views(50), **options)
+
+
+@pytest.mark.parametrize("n_rows", [1000, 6000])
+def test_equal_rows_of_categories_are_not_copies(n_rows):
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(n_rows, 1))
+    views = [1.0 * (hidden + rng.normal(size=(n_rows, 3)) > 0) for _ in "ab"]
+    model = KCCA().fit(views)
+    assert model.cv_correlations_[0] == pytest.approx(model.correlations_[0], abs=0.07)

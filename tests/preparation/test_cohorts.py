@@ -203,3 +203,34 @@ def test_the_permutation_test_takes_gaps(kernel, absent):
 
     assert pvalue(0, 1) == 0.01
     assert sum(pvalue(seed, 0) <= 0.05 for seed in range(12)) <= 2
+
+
+def test_rows_that_are_sorted_by_a_confound_are_no_series():
+    views, clinic = cohort(400, 0)
+    order = np.argsort(clinic["age"].to_numpy())
+    found = cross_validate(
+        KCCA(), [v[order] for v in views], confounds=clinic.iloc[order], return_indices=True
+    )
+    assert np.ptp(found["indices"]["test"][0]) > 300
+    assert abs(found["test_score"].mean()) < 0.15
+
+
+def test_a_gross_outlier_shifts_no_other_row():
+    (train, known), (test, new) = cohort(400, 0, 1, patchy=0.2), cohort(1000, 1, 1)
+
+    def error():
+        model = KCCA(kernel="rbf", missing="allow").fit(train, confounds=known)
+        return np.mean((model.predict([test[0], None], confounds=new)[1] - test[1]) ** 2)
+
+    clean = error()
+    train[1][7] = -9999
+    assert error() < 1.05 * clean
+
+
+def test_a_pipeline_is_tested_on_the_values_as_they_came():
+    views, clinic = cohort(200, 0, signal=1)
+    logarithm = FunctionTransformer(lambda given: [np.log(view) for view in given])
+    result = permutation_test(
+        make_pipeline(logarithm, KCCA()), list(np.exp(views)), confounds=clinic
+    )
+    assert result.correlations[0] > 0.7

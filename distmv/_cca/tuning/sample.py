@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from operator import add
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,7 +19,7 @@ from distmv._data.views import View, design_of, with_context
 from distmv._linalg.columns import ColumnStats
 from distmv._linalg.partialling import RowDesign
 from distmv._utils.arrays import Array, Rows
-from distmv._utils.fingerprints import mixed, row_hashes
+from distmv._utils.fingerprints import fingerprints, mixed, row_hashes
 
 N_FOLDS, LEAST_ROWS = 5, 15
 # Folds are scored until this many rows have been held out. More would sharpen no choice.
@@ -27,6 +27,7 @@ _ENOUGH_HELD_OUT = 600
 _SAMPLE_BYTES, _LEAST_SAMPLE = 128 * 2**20, 300
 # Longer data is sampled from stripes, which spares it a pass.
 _MOST_HASHED_ROWS, _STRIPES = 200_000, 32
+_IDLE = ~np.uint64(0)  # the hash of a row that counts for nothing, and so comes last
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def tuning_sample(
     hashes = _hashes(design, [table] if design else hashed or [numbers[:, None]], seed)
     order = np.argsort(hashes, kind="stable")
     units = np.unique(hashes[order], return_inverse=True)[1]
-    if units[-1] < LEAST_ROWS:  # so few kinds of row are categories, and not copies
+    if units[-1] + 1 < len(units) and _are_categories(int(units[-1]) + 1, hashed):
         units = np.arange(len(order))
     if groups is not None:
         names = np.unique(gather_rows([groups.source], numbers[order])[0], return_inverse=True)[1]
@@ -127,8 +128,8 @@ def _sampled_rows(
     else:
         plain = [view.source for view, is_gram in zip(views, grams, strict=True) if not is_gram]
         sources = [context.source] if context else plain or [np.arange(n_rows)[:, None]]
-        state = size, seed, design_of(context)
-        numbers = np.sort(reduce_rows(_lowest_hashes, _merge_hashes, sources, state)[1])
+        hashes = reduce_rows(_hash_block, add, sources, (seed, design_of(context)))
+        numbers = _by_lowest_hash(np.concatenate(hashes), size)
     if any(grams):
         columns = [numbers if is_gram else None for is_gram in grams]
         tables = [summary.sample for summary in summarise_views(views, numbers, columns)]
@@ -147,8 +148,8 @@ def _sampled_rows(
 def _hashes(design: RowDesign | None, tables: Sequence[Rows], seed: int) -> Array:
     if design is None:
         return row_hashes(tables, seed)
-    counts = design.weights(tables[0]).any(axis=1)  # the others come last, and as one
-    return np.where(counts, mixed(design.marks(tables[0]) + np.uint64(seed)), ~np.uint64(0))
+    counts = design.weights(tables[0]).any(axis=1)
+    return np.where(counts, mixed(design.marks(tables[0]) + np.uint64(seed)), _IDLE)
 
 
 def reordered(name: str, table: Rows, order: Array, is_gram: bool) -> View:
@@ -184,16 +185,22 @@ def _contiguous_folds(places: Array, lag: int) -> list[tuple[Array, Array]]:
 
 
 @stage("sampling")
-def _lowest_hashes(
-    state: tuple[int, int, RowDesign | None], blocks: list[Rows], rows: slice
-) -> list[Any]:
-    """The distinct rows of lowest hash are a sample that no order of the rows can change."""
-    size, seed, design = state
-    hashes, firsts = np.unique(_hashes(design, blocks, seed), return_index=True)
-    return [hashes[:size], rows.start + firsts[:size], size]
+def _hash_block(
+    state: tuple[int, RowDesign | None], blocks: list[Rows], rows: slice
+) -> list[Array]:
+    return [_hashes(state[1], blocks, state[0])]
 
 
-def _merge_hashes(first: list[Any], second: list[Any]) -> list[Any]:
-    hashes, firsts = np.unique(np.r_[first[0], second[0]], return_index=True)
-    size = first[2]
-    return [hashes[:size], np.r_[first[1], second[1]][firsts[:size]], size]
+def _by_lowest_hash(hashes: Array, size: int) -> Array:
+    """A sample that no order of the rows can change. Each copy of a row has its own chance."""
+    order = np.argsort(hashes, kind="stable")
+    ordered = hashes[order]
+    copies = (np.arange(len(order)) - np.searchsorted(ordered, ordered)).astype(np.uint64)
+    keys = np.where(ordered == _IDLE, _IDLE, mixed(ordered + copies))
+    return np.sort(order[np.argsort(keys)[:size]])
+
+
+def _are_categories(n_distinct: int, tables: Sequence[Rows]) -> bool:
+    """Whether equal rows are a coincidence of few values, and not copies of one sample."""
+    in_one_view = max((len(np.unique(fingerprints(rows))) for rows in tables), default=n_distinct)
+    return n_distinct <= LEAST_ROWS or in_one_view < 0.8 * n_distinct
