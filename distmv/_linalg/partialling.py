@@ -13,8 +13,9 @@ import numpy as np
 from distmv._linalg.blas import matmul
 from distmv._utils.arrays import Array, slices_of
 
-# The regressors are whitened on all rows, so less than this is rounding or a level with no rows.
-_LEAST_EIGENVALUE = 1e-6
+# The regressors are whitened on all rows. A direction in which a view's own rows vary less than so
+# many rows would, and less than this share, cannot be estimated from them.
+FEWEST_ROWS, _LEAST_SHARE, _ROUNDING = 8, 0.02, 1e-6
 _GAP_TERMS = 3
 
 
@@ -27,6 +28,7 @@ class RowDesign:
     # alike in every view, so a nonlinear model treats that share as a confound. Else this is 0.
     most_gaps: Sequence[float]
     is_uniform: bool = True  # whether all the views weigh a row alike
+    mean_weight: float = 1.0
 
     @property
     def n_views(self) -> int:
@@ -44,6 +46,10 @@ class RowDesign:
         """Of shape (n_rows, n_views)."""
         return table[:, : self.n_views]
 
+    def gaps(self, table: Array) -> Array:
+        """Each view's share of missing cells."""
+        return table[:, self.n_views : 2 * self.n_views]
+
     def marks(self, table: Array) -> Array:
         """Stands for a hash of each row's values, which preparing them would expose to rounding."""
         return table[:, 2 * self.n_views].astype(np.uint64)
@@ -54,7 +60,7 @@ class RowDesign:
     def _gap_terms(self, table: Array, view: int) -> list[Array]:
         if not self.most_gaps[view]:
             return []
-        shares = np.minimum(table[:, self.n_views + view] / self.most_gaps[view], 1)
+        shares = np.minimum(self.gaps(table)[:, view] / self.most_gaps[view], 1)
         return [shares > 0, shares, shares**2]
 
     def regressors(self, table: Array, view: int) -> Array:
@@ -99,23 +105,30 @@ class RowDesign:
         """
         found = [np.zeros_like(products) for products in crossed]
         for places, products, fit in zip(self.places, crossed, found, strict=True):
-            fit[places] = matmul(inverse_gram(gram[np.ix_(places, places)]), products[places])
+            mix = regressor_basis(gram[np.ix_(places, places)], self.mean_weight)
+            fit[places] = matmul(mix, matmul(mix.T, products[places]))
         return found
 
 
-def inverse_gram(gram: Array) -> Array:
-    return np.linalg.pinv(gram, _LEAST_EIGENVALUE, hermitian=True)
+def regressor_basis(gram: Array, mean_weight: float) -> Array:
+    """Orthonormal combinations of the regressors: the constant, and those that the rows support."""
+    total = gram[0, 0] or np.inf
+    means = gram[0, 1:] / total
+    values, vectors = np.linalg.eigh(gram[1:, 1:] - np.outer(means, gram[0, 1:]))
+    kept = values > np.clip(FEWEST_ROWS * mean_weight, _ROUNDING * total, _LEAST_SHARE * total)
+    others = vectors[:, kept] / np.sqrt(values[kept])
+    return np.block([[total**-0.5, -means @ others], [np.zeros((len(means), 1)), others]])
 
 
-def partial_gram(gram: Array, roots: Array, regressors: Array) -> tuple[Array, Array]:
+def partial_gram(
+    gram: Array, roots: Array, regressors: Array, mean_weight: float
+) -> tuple[Array, Array]:
     """Turn a kernel matrix, in place, into that of √w (Φ - R B).
 
     Returns B Φᵀ, and an orthonormal basis of √w R.
     """
     scaled = roots[:, None] * regressors
-    values, vectors = np.linalg.eigh(matmul(scaled.T, scaled))
-    kept = values > _LEAST_EIGENVALUE * values[-1]
-    basis = matmul(scaled, mix := vectors[:, kept] / np.sqrt(values[kept]))
+    basis = matmul(scaled, mix := regressor_basis(matmul(scaled.T, scaled), mean_weight))
     along = matmul(gram, roots[:, None] * basis)
     gram *= roots
     gram *= roots[:, None]

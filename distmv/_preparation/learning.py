@@ -14,6 +14,7 @@ from distmv._data.outliers import Bulk
 from distmv._data.summary import ViewSummary
 from distmv._data.views import View
 from distmv._linalg.columns import ColumnStats
+from distmv._linalg.partialling import FEWEST_ROWS
 from distmv._preparation.blocks import BlockReader
 from distmv._preparation.columns import ColumnPreparation, Treatment
 from distmv._preparation.gaps import Gaps, factor_model, stored_values
@@ -25,8 +26,6 @@ _ORIGIN_ROWS = 64
 _LOST_BYTES = 64 * 2**20
 # A sparse view up to this width is treated as the dense one would be, a block at a time.
 _WIDEST_DENSIFIED = 4096
-# A category with no observed cell in a column then gets no effect on it.
-_RIDGE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def _learn(
         sums = reduce_rows(study_sums, add, sources, request, row_work=work)
         _require_overlaps(views, sums)
         for own, view_sums in zip(fits, sums.views, strict=True):
-            own.append(_least_squares(view_sums, columns, basis))
+            own.append(_least_squares(view_sums, columns, basis, sums.weight / views[0].n_rows))
     parts = zip(views, treatments, sums.views, origins, map(np.hstack, fits), strict=True)
     return [_learned(*part, reader.allows_missing) for part in parts], sums
 
@@ -117,7 +116,7 @@ def _require_overlaps(views: Sequence[View], sums: StudySums) -> None:
             raise ValueError(f"{views[i].name} and {views[j].name} have no row in common.")
 
 
-def _least_squares(sums: ViewSums, columns: slice, basis: Array) -> Array:
+def _least_squares(sums: ViewSums, columns: slice, basis: Array, row_weight: float) -> Array:
     """For each column: its observed share, plain mean and variance, residual variance, then fit."""
     crossed, squares = sums.crossed[:, columns].T, sums.squares[columns]
     patchy = np.flatnonzero(sums.lost[:, 0, 0])
@@ -131,12 +130,30 @@ def _least_squares(sums: ViewSums, columns: slice, basis: Array) -> Array:
         crossed - mean[:, None] * firsts,
         np.maximum(squares - mean * crossed[:, 0], 0),
     )
-    ridge = _RIDGE * sums.gram[0, 0] * np.diag(np.r_[1e-6, np.ones(len(sums.gram) - 1)])
-    fit = np.linalg.solve(sums.gram + ridge, centred.T).T
-    fit[patchy] = np.linalg.solve(grams + ridge, centred[patchy, :, None])[..., 0]
+    fit = centred @ _supported_inverse(sums.gram[None], basis, row_weight)[0].T
+    inverses = _supported_inverse(grams, basis, row_weight)
+    fit[patchy] = (inverses @ centred[patchy, :, None])[..., 0]
     residual = np.maximum(squares - np.vecdot(fit, centred), 0)
     fit[:, 0] += mean
     return np.vstack([shares, mean, squares / counts, residual / counts, fit.T])
+
+
+def _supported_inverse(grams: Array, basis: Array, row_weight: float) -> Array:
+    """Least squares along the directions that enough rows support, and the smoothest fit elsewhere.
+
+    A view may be absent for all the old, or at one site. A free spline would run wild there.
+    """
+    totals = np.maximum(grams[:, :1, :1], 1e-12 * row_weight)
+    means = grams[:, :1, 1:] / totals
+    values, vectors = np.linalg.eigh(grams[:, 1:, 1:] - totals * means.mT @ means)
+    terms = basis[1:, 1:] @ vectors
+    is_weak = values < np.minimum(FEWEST_ROWS * row_weight, totals[:, 0] / 2)
+    system = row_weight * is_weak[..., None] * (terms.mT @ terms)
+    system += np.maximum(values, 0)[..., None] * np.eye(values.shape[1])
+    spread = np.concatenate([-means @ vectors, vectors], axis=1)
+    inverse = spread @ np.linalg.solve(system, spread.mT)
+    inverse[:, :1, :1] += 1 / totals
+    return np.asarray(inverse)
 
 
 def _learned(

@@ -222,7 +222,7 @@ def _terms(confound: Confound, levels: Array) -> Terms:
         return Terms(name, levels, levels[[0, -1]])
     knots = np.quantile(levels, [0, 0, 0, 0, 0.25, 0.5, 0.75, 1, 1, 1, 1])
     # Whole numbers that recur may be codes. Those that count up from 0 or 1 need recur less.
-    rows_each = 2 if levels[0] in (0, 1) else 3
+    rows_each = 2 if levels[0] in (0, 1) else 8
     is_coded = len(levels) <= min(confound.n_rows / rows_each, _MOST_LEVELS)
     return Terms(
         name, levels if is_coded and not (levels % 1).any() else None, levels[[0, -1]], knots

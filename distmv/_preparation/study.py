@@ -103,7 +103,9 @@ def prepare_study(
     if is_complete and weights is None and regressors is None:
         return replace(preparation, most_gaps=[0.0] * len(views)), study
 
-    design = RowDesign(reader.n_regressors, most_gaps, bool(np.ptp(sums.overlaps) == 0))
+    design = RowDesign(
+        reader.n_regressors, most_gaps, bool(np.ptp(sums.overlaps) == 0), sums.weight / study.n_rows
+    )
     samples = [own.sample for own in learned]
     donors = [
         None if treatment.is_gram or not sums.n_idle else sample

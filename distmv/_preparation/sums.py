@@ -64,6 +64,7 @@ class StudySums:
         Array  # the weight of the rows that each pair of views has, or one view with any other
     )
     n_idle: int  # cells of rows × views that count for nothing
+    weight: float  # of all the rows
     sample_size: int
 
     def __add__(self, other: "StudySums") -> "StudySums":
@@ -79,7 +80,7 @@ class StudySums:
             for a, b in zip(self.views, other.views, strict=True)
         ]
         overlaps, n_idle = self.overlaps + other.overlaps, self.n_idle + other.n_idle
-        return StudySums(views, overlaps, n_idle, self.sample_size)
+        return StudySums(views, overlaps, n_idle, self.weight + other.weight, self.sample_size)
 
 
 @stage("checking the data")
@@ -105,7 +106,13 @@ def study_sums(request: Request, blocks: list[Rows], rows: slice) -> StudySums:
         most = float(gaps.shares[counted].max(initial=0))
         views.append(ViewSums(weighted.T @ design, lost, crossed, squares, most, sample))
     overlaps = paired.T @ (1.0 * (paired > 0))
-    return StudySums(views, overlaps, int((paired == 0).sum()), request.sample_size)
+    return StudySums(
+        views,
+        overlaps,
+        int((paired == 0).sum()),
+        float(block.weights.max(axis=1).sum()),
+        request.sample_size,
+    )
 
 
 def shifted_products(gaps: Gaps, origin: Array, weighted: Array) -> tuple[Array, Array]:

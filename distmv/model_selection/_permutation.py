@@ -88,9 +88,9 @@ def permutation_test(
     A study of up to 500 rows, or 2,000 in groups, is refitted on all of them under each
     permutation, and the choice of `c` and `scale` counts as part of the fit. Otherwise the model is
     fitted once, on half of the rows, and the scores of the other half are permuted. That split also
-    serves a nonlinear model's later components, any estimator with its own `fit` or
-    `transform`, and a study in which some rows lack a view.
-    At most 100,000 rows or groups are held out.
+    serves a nonlinear model's later components, any estimator with its own `fit` or `transform`,
+    and a study in which some rows lack a view or, for a nonlinear model, some cells. At most
+    100,000 rows or groups are held out.
 
     Parameters
     ----------
@@ -173,7 +173,11 @@ def permutation_test(
         # The model has found a series that the views' columns hid.
         half = _HalfFit.of(support, data, layout := Layout(design, None, length), seed)
     scores, held_out = half.scores(half.fold.test), half.fold.test.numbers()
-    regressors, has_view = layout.regressors(held_out), ~np.isnan([own[:, 0] for own in scores])
+    has_view = ~np.isnan([own[:, 0] for own in scores])
+    if not (is_paired := has_view.sum(axis=0) > 1).all():
+        held_out, has_view = held_out[is_paired], has_view[:, is_paired]
+        scores = [own[is_paired] for own in scores]
+    regressors = layout.regressors(held_out)
     net = [
         np.zeros(own.shape) for own in scores
     ]  # a row that lacks a view adds nothing to a product
@@ -202,8 +206,7 @@ def _count_refitted(support: SearchSupport, views: list[View], layout: Layout, c
     is_grouped = layout.groups is not None and is_narrow
     most_rows = _MOST_GROUPED_ROWS_TO_REFIT if is_grouped else _MOST_ROWS_TO_REFIT
     is_ours = isinstance(estimator, MultiViewEstimator) and support.keeps("fit", "transform")
-    lacks_views = layout.design is not None and layout.design.context.has_idle_rows
-    if n_rows > most_rows or not is_ours or lacks_views:
+    if n_rows > most_rows or not is_ours or (layout.design and layout.design.needs_a_split):
         return 0
     if n_rows * sum(row_bytes(view.source) for view in views) > _MOST_BYTES_TO_REFIT:
         return 0
@@ -226,7 +229,10 @@ class _HalfFit:
     @classmethod
     def of(cls, support: SearchSupport, data: SearchData, layout: Layout, seed: int) -> "_HalfFit":
         fold = _halves(data.study.n_rows, layout, seed)
-        hinted = data.with_hints(layout.groups, bool(layout.length))
+        groups = layout.groups
+        if layout.design is not None and layout.unit == "rows":
+            groups = np.arange(data.study.n_rows)  # a hash of adjusted values would follow rounding
+        hinted = data.with_hints(groups, bool(layout.length))
         model = support.for_fold(fold.train)
         with collected_warnings() as notices:
             hinted.cut(fold.train, fold.train, support).call(model, "fit")

@@ -223,7 +223,7 @@ def test_bad_input():
         permutation_test(KCCA(2), views, confounds=np.minimum(np.arange(40), 37).astype(str))
     with pytest.raises(ValueError, match="40 rows but confounds has 39"):
         permutation_test(KCCA(), views, confounds=np.ones(39))
-    with pytest.raises(ValueError, match="confounds contains NaN at row 39"):
+    with pytest.raises(ValueError, match=r"confounds has a missing value.* at row 39"):
         permutation_test(KCCA(), views, confounds=np.r_[np.ones(39), np.nan])
 
 

@@ -30,9 +30,9 @@ class CentredGram:
     """One view's kernel matrix, centred in feature space."""
 
     def __init__(
-        self, sampled: SampledKernel, gram: Array, rows: tuple[Array, Array] | None
+        self, sampled: SampledKernel, gram: Array, rows: tuple[Array, Array, float] | None
     ) -> None:
-        """`rows` are any weights and regressors, as in `RowDesign`."""
+        """`rows` are any weights, regressors and mean weight, as in `RowDesign`."""
         sampled.check(gram)
         self.sampled, self.matrix = sampled, gram
         if rows is None:
@@ -45,7 +45,7 @@ class CentredGram:
             self.mean_diagonal = float(shares @ gram.diagonal())
             means = matmul(gram, shares[:, None])[:, 0]
             self.spreads = self.roots * (gram.diagonal() - 2 * means + shares @ means)
-            self.fit, self._removed = partial_gram(gram, self.roots, rows[1])
+            self.fit, self._removed = partial_gram(gram, self.roots, *rows[1:])
             if sampled.kernel.is_linear:  # its columns may still have their confounds
                 self.mean_diagonal = float(gram.trace() / rows[0].sum())
         self.diagonal = gram.diagonal().copy()
@@ -203,7 +203,11 @@ class ExactProblem(Problem):
             rows = None
             if context is not None:
                 design, table = context.design, context.source
-                rows = design.weights(table)[:, view], design.regressors(table, view)
+                rows = (
+                    design.weights(table)[:, view],
+                    design.regressors(table, view),
+                    design.mean_weight,
+                )
             return CentredGram(kernels[view], kernels[view].against_sample(slice(None)), rows)
 
         work = 1000 * len(kernels[0].numbers) ** 2

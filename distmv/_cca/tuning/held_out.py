@@ -18,7 +18,7 @@ from distmv._cca.tuning.proxies import Proxy
 from distmv._cca.tuning.sample import TuningSample
 from distmv._linalg.blas import matmul
 from distmv._linalg.lanczos import leading_eigenvectors_of_many
-from distmv._linalg.partialling import inverse_gram
+from distmv._linalg.partialling import regressor_basis
 from distmv._utils.arrays import Array, slices_of
 
 # A fit that reproduces this share of any target from its features' tail alone is swayed by it.
@@ -99,7 +99,8 @@ class HeldOut:
         parts = [(features[train], features[test]) for train, test in self._folds]
         for part, rows in zip(parts, self._folds, strict=True):
             known = regressors[rows[0]]
-            fit = inverse_gram(known.T @ known) @ (known.T @ part[0])
+            mix = regressor_basis(known.T @ known, 1)
+            fit = mix @ (mix.T @ (known.T @ part[0]))
             for values, numbers in zip(part, rows, strict=True):
                 matmul(regressors[numbers], fit, values, scale=-1, add=True)
         return parts

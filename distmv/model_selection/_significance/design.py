@@ -23,6 +23,11 @@ class Design:
     confounds: Sequence[Confound]
     has_categories: list[bool]
 
+    @property
+    def needs_a_split(self) -> bool:
+        """A refit needs every view in every row. In a kernel, it is misled by rows with gaps."""
+        return self.context.has_idle_rows or any(self.context.design.most_gaps)
+
     def at(self, numbers: Array) -> Array:
         """1, the confounds' regressors, and any terms for each view's share of gaps."""
         (table,) = gather_rows([self.context.source], numbers)
@@ -30,10 +35,15 @@ class Design:
         own = [rows.regressors(table, view) for view in range(rows.n_views)]
         return np.hstack([own[0], *[part[:, 1 + rows.n_confounds :] for part in own[1:]]])
 
-    def ranks(self, numbers: Array) -> list[Array]:
-        """Of each confound's values among these rows."""
-        sources = [confound.source for confound in self.confounds]
-        return [np.unique(own, return_inverse=True)[1] for own in gather_rows(sources, numbers)]
+    def keys(self, numbers: Array) -> list[tuple[Array, bool]]:
+        """Ranks by which these rows may differ in spread, and whether each is a category."""
+        sources = [self.context.source, *[confound.source for confound in self.confounds]]
+        table, *values = gather_rows(sources, numbers)
+        gaps = self.context.design.gaps(table).mean(axis=1)  # a fill varies less than a value
+        keys = [(gaps > 0, True), (gaps, False)] if gaps.any() else []
+        keys += zip(values, self.has_categories, strict=True)
+        keys.sort(key=lambda key: not key[1])
+        return [(np.unique(own, return_inverse=True)[1], is_category) for own, is_category in keys]
 
 
 def adjusted(

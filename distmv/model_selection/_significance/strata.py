@@ -148,11 +148,7 @@ class Layout:
         return [stratum for stratum in strata if stratum.freedom >= count + 2]
 
     def _keys(self, numbers: Array) -> list[tuple[Array, bool]]:
-        """Each confound's ranks, and whether it has categories. Those that do come first."""
-        if self.design is None:
-            return []
-        ranks = self.design.ranks(numbers)
-        return sorted(zip(ranks, self.design.has_categories, strict=True), key=lambda k: not k[1])
+        return [] if self.design is None else self.design.keys(numbers)
 
 
 def _exchangeable(design: Array, keys: list[tuple[Array, bool]]) -> Stratum:
