@@ -1,12 +1,13 @@
 """Class labels: checked block by block, and numbered in sorted order."""
 
+import sys
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from distmv._blocks.runner import reduce_rows
+from distmv._blocks.runner import gather_rows, in_memory, reduce_rows
 from distmv._blocks.sources import as_array
 from distmv._data.views import View, as_table
 from distmv._utils.arrays import Array
@@ -27,6 +28,17 @@ def as_labels(y: Any, name: str) -> View:
     if len(source.shape) != 1:
         raise ValueError(f"{name} should be a 1d array of labels, not of shape {source.shape}.")
     return replace(table, source=source, columns=None)
+
+
+def group_names(groups: View, numbers: Array | None = None) -> Array:
+    """The group of each row, or of those with these numbers. A missing one is refused."""
+    source = groups.source
+    names: Array = in_memory(source) if numbers is None else gather_rows([source], numbers)[0]
+    pandas = sys.modules.get("pandas")  # only its users have its kinds of missing value
+    if (missing := np.flatnonzero(pandas.isna(names) if pandas else names != names)).size:
+        row = missing[0] if numbers is None else numbers[missing].min()
+        raise ValueError(f"groups has a missing value at row {row}.")
+    return names
 
 
 def find_classes(labels: View) -> tuple[Array, Array]:

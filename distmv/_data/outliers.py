@@ -11,6 +11,8 @@ from distmv._utils.arrays import Array, Rows, dense
 # A gross outlier is this many times as far from the middle as all but 2% of the rows.
 _GROSS = 10
 _BULK_ROWS = 250
+# So many rows that are far in every view are a cluster, which the views may share.
+LEAST_CLUSTER = 3
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class RowContext:
     design: RowDesign  # which reads it
     total_weight: float  # of the view that has most
     has_idle_rows: bool  # whose weight is 0 in some view
+    has_complete_rows: bool
     stats: list[ColumnStats]  # for each view, of its observed cells
     samples: list[Rows]  # for each view, some of the rows that count
 

@@ -178,6 +178,8 @@ def _plain(values: Array, as_text: bool, title: str, first_row: int) -> Array:
             [np.datetime64(day.isoformat()[:19]) for day in listed] if is_date else listed
         )
     if values.dtype.kind in "Mm":
+        if np.datetime_data(values.dtype)[0] in ("Y", "M"):
+            values = values.astype(f"{values.dtype.kind}8[s]")
         values = (values - np.zeros((), values.dtype)) / np.timedelta64(1, "D")
     if values.dtype.kind in "iuf" and not as_text:
         return values.astype(np.float64)

@@ -115,7 +115,13 @@ def prepare_study(
     *prepared, table = _prepared(step, sources)
     stats = [own.stats for own in learned]
     context = RowContext(
-        table, design, float(sums.overlaps.max()), bool(sums.n_idle), stats, samples
+        table,
+        design,
+        float(sums.overlaps.max()),
+        bool(sums.n_idle),
+        sums.has_complete_rows,
+        stats,
+        samples,
     )
     pairs = zip(views, prepared, strict=True)
     ready = Study(

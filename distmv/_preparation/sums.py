@@ -64,6 +64,7 @@ class StudySums:
         Array  # the weight of the rows that each pair of views has, or one view with any other
     )
     n_idle: int  # cells of rows × views that count for nothing
+    has_complete_rows: bool
     weight: float  # of all the rows
     sample_size: int
 
@@ -80,7 +81,14 @@ class StudySums:
             for a, b in zip(self.views, other.views, strict=True)
         ]
         overlaps, n_idle = self.overlaps + other.overlaps, self.n_idle + other.n_idle
-        return StudySums(views, overlaps, n_idle, self.weight + other.weight, self.sample_size)
+        return StudySums(
+            views,
+            overlaps,
+            n_idle,
+            self.has_complete_rows or other.has_complete_rows,
+            self.weight + other.weight,
+            self.sample_size,
+        )
 
 
 @stage("checking the data")
@@ -110,6 +118,7 @@ def study_sums(request: Request, blocks: list[Rows], rows: slice) -> StudySums:
         views,
         overlaps,
         int((paired == 0).sum()),
+        bool(paired.all(axis=1).any()),
         float(block.weights.max(axis=1).sum()),
         request.sample_size,
     )

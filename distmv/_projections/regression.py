@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from distmv._blocks.progress import stage
 from distmv._blocks.runner import map_rows, reduce_rows
 from distmv._blocks.sources import Source, plan_blocks, total_work
-from distmv._data.outliers import Bulk
+from distmv._data.outliers import LEAST_CLUSTER, Bulk
 from distmv._data.summary import ViewSummary, stripes
 from distmv._data.views import RowContext, View, design_of, with_context
 from distmv._linalg.blas import matmul
@@ -24,6 +24,8 @@ from distmv._utils.caching import cached_property
 
 # A pass may cost about a second, or take this many rows, beyond which more change no coefficient.
 _PASS_WORK, _LEAST_ROWS, _STRIPES = 1e11, 100_000, 64
+# A far row with scores this large in every view is one that a component stands for.
+_FAR_SCORE = 5
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Regression:
         scored: Sequence[Scored],
         context: RowContext | None,
     ) -> "Regression":
-        """Rows with a gross outlier, such as a code of -9999, are left out."""
+        """A gross outlier, such as a code of -9999, is left out. A far cluster is not."""
         samples = {id(s): own.sample for s, own in zip(sources, summaries, strict=True)}
         is_whole = all(
             own.sample.shape == s.shape for s, own in zip(sources, summaries, strict=True)
@@ -81,7 +83,8 @@ class Regression:
         n_rows, plan = sources[0].shape[0], plan_blocks(tables, work)
         if n_rows > (most := max(int(n_rows * _PASS_WORK / total_work(tables, work)), _LEAST_ROWS)):
             plan = within(stripes(n_rows, most, _STRIPES), plan[0].stop)
-        gram, *crossed = reduce_rows(_products, _add, tables, state, row_work=work, plan=plan)
+        usual, far, n_far = reduce_rows(_products, _add, tables, state, row_work=work, plan=plan)
+        gram, *crossed = map(np.add, usual, far) if n_far >= LEAST_CLUSTER else usual
         # Each view's scores end with a 1, so each pair is centred on the rows that it has.
         gram = gram.reshape(len(scored), count + 1, len(scored), count + 1)
         counts = np.maximum(gram[:, -1:, :, -1:], 1e-300)
@@ -153,22 +156,31 @@ class _Pass:
 
 
 @stage("regressing the columns")
-def _products(state: _Pass, blocks: list[Rows], rows: slice) -> list[Array]:
-    """The products of every view's [scores, 1] with themselves, then with each view's columns."""
-    kept = np.logical_and.reduce([bulk.holds(blocks[place]) for place, bulk in state.views])
-    weights, table = kept[:, None] * np.ones(len(state.views)), blocks[-1]
+def _products(state: _Pass, blocks: list[Rows], rows: slice) -> list[Any]:
+    """The sums of the usual rows, those of far rows that the scores single out, and their count."""
+    is_usual = np.logical_and.reduce([bulk.holds(blocks[place]) for place, bulk in state.views])
+    weights, table = np.ones((len(is_usual), len(state.views))), blocks[-1]
     if state.design is not None:
-        weights *= state.design.weights(table)
-    parts = []
+        weights = state.design.weights(table)
+    parts, is_far = [], ~is_usual
     for view, (place, projection, effects) in enumerate(state.scores):
         scores = blocks[place] if projection is None else projection(blocks[place])
         if state.design is not None and effects is not None:
             scores = state.design.residual(table, view, scores, effects)
         parts += [scores * (is_counted := weights[:, [view]] > 0), is_counted]
-    design = np.hstack(parts, dtype=np.float64)
+        is_far[is_far] = np.abs(scores[is_far]).max(axis=1) > _FAR_SCORE
+    design, far = np.hstack(parts, dtype=np.float64), np.flatnonzero(is_far)
+    usual = _sums(state, blocks, design, weights * is_usual[:, None])
+    if not len(far):
+        return [usual, [0.0] * len(usual), 0]
+    return [usual, _sums(state, [b[far] for b in blocks], design[far], weights[far]), len(far)]
+
+
+def _sums(state: _Pass, blocks: list[Rows], design: Array, weights: Array) -> list[Array]:
+    """The products of every view's [scores, 1] with themselves, then with each view's columns."""
     products = [matmul(design.T, design * weights.max(axis=1, keepdims=True))]
     for view, (place, bulk) in enumerate(state.views):
-        weighted = design if state.design is None else design * weights[:, [view]]
+        weighted = design * weights[:, [view]]
         block = blocks[place]
         if sp.issparse(block):
             products.append(np.asarray(block.T @ weighted).T)
@@ -180,5 +192,5 @@ def _products(state: _Pass, blocks: list[Rows], rows: slice) -> list[Array]:
     return products
 
 
-def _add(first: list[Array], second: list[Array]) -> list[Array]:
-    return list(map(np.add, first, second))
+def _add(first: list[Any], second: list[Any]) -> list[Any]:
+    return [*[list(map(np.add, first[i], second[i])) for i in (0, 1)], first[2] + second[2]]

@@ -1,15 +1,15 @@
 """The data of a search, and its lazy subsets."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from distmv._blocks.runner import in_memory, map_rows
+from distmv._blocks.runner import map_rows
 from distmv._blocks.sources import Source, as_array
 from distmv._data.folds import FoldRows, ListedRows, RowSelection
+from distmv._data.labels import group_names
 from distmv._data.study import Study
 from distmv._data.views import View, is_instance
 from distmv._estimators.searching import SearchSupport, search_support
@@ -63,7 +63,7 @@ class SearchData:
         given = enumerate(tables) if support.needs_frames and not is_mudata else ()
         frames = {i: table for i, table in given if is_instance(table, "pandas", "DataFrame")}
         ids = {i: v.index for i, v in enumerate(study.views) if v.grid and v.index is not None}
-        names = None if groups is None else _group_names(study.annotations["groups"])
+        names = None if groups is None else group_names(study.annotations["groups"])
         return cls(study.without("groups"), support.takes_views, frames, {}, ids), names
 
     def with_hints(self, groups: Array | None, serial: Any) -> Self:
@@ -161,11 +161,3 @@ def require_enough_units(n_rows: int, members: Array | None, verb: str) -> None:
 
 def _columns(numbers: Array, blocks: list[Rows], rows: slice) -> Array:
     return dense(blocks[0][:, numbers])
-
-
-def _group_names(groups: View) -> Array:
-    names: Array = in_memory(groups.source)
-    pandas = sys.modules.get("pandas")  # only its users have its kinds of missing value
-    if (missing := np.flatnonzero(pandas.isna(names) if pandas else names != names)).size:
-        raise ValueError(f"groups has a missing value at row {missing[0]}.")
-    return names

@@ -1,6 +1,6 @@
 """Checks a search, runs it to a checkpoint, and tabulates what came out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,8 @@ from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import get_scorer
 
+from distmv._blocks.runner import in_memory
+from distmv._data.confounds import Confound
 from distmv._data.serial import checked_serial
 from distmv._data.study import Study
 from distmv._data.summary import summarise_views
@@ -127,9 +129,25 @@ def _checked_split(
         ]
         study = prepare_study(study, treatments, not support.needs_finite_values, seed)[1]
     split, context = given or make(study), study.views[0].context
+    if groups is not None:
+        _require_seen_categories(data.study.confounds, groups, len(split.folds))
     if len(split.folds) > 1 and (is_weighted or (context and context.has_idle_rows)):
         return replace(split, rows_per_unit=np.inf)  # only the folds' agreement can tell
     return split
+
+
+def _require_seen_categories(confounds: Sequence[Confound], groups: Array, n_folds: int) -> None:
+    """Several unseen sites in one held-out fold would correlate by their own effects."""
+    members = np.unique(groups, return_inverse=True)[1]
+    for confound in confounds if members.max() >= n_folds else ():
+        values = in_memory(confound.source)
+        if values.dtype.kind != "f" or not (values % 1).any():
+            levels = np.unique(values.astype(str), return_inverse=True)[1]
+            if levels.max() == members.max() == len(np.unique(np.c_[levels, members], axis=0)) - 1:
+                raise ValueError(
+                    f"{confound.name} is also the groups, so no fold could learn its effect on "
+                    "the held-out rows. Pass it as one or the other."
+                )
 
 
 def _can_correlate(split: Split) -> bool:

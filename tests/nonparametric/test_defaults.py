@@ -227,3 +227,20 @@ def test_equal_rows_of_categories_are_not_copies(n_rows):
     views = [1.0 * (hidden + rng.normal(size=(n_rows, 3)) > 0) for _ in "ab"]
     model = KCCA().fit(views)
     assert model.cv_correlations_[0] == pytest.approx(model.correlations_[0], abs=0.07)
+
+
+def test_one_gross_row_in_both_views_does_not_hold_out():
+    views = list(np.random.default_rng(0).normal(size=(2, 203, 5)))
+    views[0][7] = views[1][7] = -9999
+    with pytest.warns(ChanceWarning):
+        assert KCCA().fit(views).cv_correlations_[0] < 0.25
+
+
+def test_far_clusters_that_the_views_share_are_no_outliers():
+    rng = np.random.default_rng(0)
+    centres = np.vstack([np.zeros((2950, 4)), np.repeat(100 * np.eye(2, 4), 25, axis=0)])
+    views = [rng.permutation(centres) + rng.normal(size=centres.shape)]
+    views.append(100.0 * (views[0] > 50) + rng.normal(size=centres.shape))
+    model = KCCA(2).fit(views)
+    assert model.cv_correlations_[0] > 0.8
+    assert np.mean((model.predict([views[0], None])[1] - views[1]) ** 2) < 2

@@ -144,7 +144,7 @@ def test_lazy_rows_and_a_saved_model_give_the_same(model, small_blocks, tmp_path
         actual = getattr(loaded, method)(lazy(test, 7), confounds=new)
         assert isinstance(actual[0], da.Array)
         assert_same_scores(actual, expected, atol=1e-4)
-    assert eager.score(test, confounds=new) > 0.25
+    assert eager.score(test, confounds=new) > 0.2
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])

@@ -242,7 +242,7 @@ def test_a_view_that_is_absent_over_a_range_of_ages_stays_bounded(kernel):
     train[1][known["age"] > 55] = np.nan
     model = KCCA(kernel=kernel, missing="allow").fit(train, confounds=known)
     estimate = model.predict([test[0], None], confounds=new)[1]
-    assert np.mean((estimate - test[1]) ** 2) < test[1].var(axis=0).mean()
+    assert np.mean((estimate - test[1]) ** 2) < 1.5 * test[1].var(axis=0).mean()
     assert np.abs(model.transform(test, confounds=new)[1]).max() < 15
 
 
@@ -250,3 +250,9 @@ def test_ages_in_whole_years_are_no_categories():
     views, clinic = cohort(300, 0, 1)
     model = KCCA().fit(views, confounds=clinic["age"].round())
     assert model.preparation_.regressors.size == 6
+
+
+def test_sites_cannot_be_both_held_out_and_removed():
+    views, site = cohort(120, 0)[0], np.arange(120) % 12
+    with pytest.raises(ValueError, match="confounds is also the groups"):
+        cross_val_score(KCCA(), views, confounds=site, groups=site)

@@ -100,6 +100,8 @@ class TensorCCA(Criterion):
         if len(views.sizes) == 2:
             self.found = _of_matrix(views, PairwiseCCA(self.seed)(views, count))
             return self.found.factors
+        if views.context and not views.context.has_complete_rows:
+            raise ValueError("KTCCA needs rows that have all the views, and there are none.")
         shared = self._shared(views, count)
         if isinstance(views, SmoothedViews):
             picks = _candidate_rows([gram.diagonal for gram in views.grams])

@@ -103,6 +103,9 @@ class HeldOut:
             fit = mix @ (mix.T @ (known.T @ part[0]))
             for values, numbers in zip(part, rows, strict=True):
                 matmul(regressors[numbers], fit, values, scale=-1, add=True)
+            if self._sample.has_outliers:  # they shift each fold's mean, in all views alike
+                mix = regressor_basis((held := regressors[rows[1], :1]).T @ held, 1)
+                part[1][:] -= held @ (mix @ mix.T @ (held.T @ part[1]))
         return parts
 
     def _product(self, first: Proxy, second: Proxy) -> Array:

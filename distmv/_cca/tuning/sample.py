@@ -11,7 +11,8 @@ import scipy.sparse as sp
 from distmv._blocks.progress import stage
 from distmv._blocks.runner import gather_rows, in_memory, reduce_rows
 from distmv._blocks.sources import row_bytes
-from distmv._data.outliers import Bulk
+from distmv._data.labels import group_names
+from distmv._data.outliers import LEAST_CLUSTER, Bulk
 from distmv._data.serial import measure_dependence
 from distmv._data.study import Study
 from distmv._data.summary import ViewSummary, stripes, summarise_views
@@ -42,6 +43,7 @@ class TuningSample:
     independent_rows: float  # in the study, if it is larger and that can be told; else 0
     design: RowDesign | None
     table: Array  # which that reads
+    has_outliers: bool  # in every fold's training rows
 
     @property
     def held_out(self) -> Array:
@@ -83,7 +85,7 @@ def tuning_sample(
     if units[-1] + 1 < len(units) and _are_categories(int(units[-1]) + 1, hashed):
         units = np.arange(len(order))
     if groups is not None:
-        names = np.unique(gather_rows([groups.source], numbers[order])[0], return_inverse=True)[1]
+        names = np.unique(group_names(groups, numbers[order]), return_inverse=True)[1]
         units = np.random.default_rng(seed).permutation(names.max() + 1)[names]
     if not units.any():
         return None
@@ -91,9 +93,8 @@ def tuning_sample(
     parts = zip(study.views, tables, grams, strict=True)
     views = [reordered(view.name, rows, order, is_gram) for view, rows, is_gram in parts]
     # The fit will have a gross outlier, but no correlation can be measured beside one.
-    usual = np.ones(len(order), bool)
-    for rows in (view.source for view, is_gram in zip(views, grams, strict=True) if not is_gram):
-        usual &= Bulk.of(ViewSummary(ColumnStats.of(rows), rows)).holds(rows)
+    plain = [view for view, is_gram in zip(views, grams, strict=True) if not is_gram]
+    usual = _are_usual([view.source for view in plain]) if plain else np.ones(len(order), bool)
     if not usual.all():
         odd = np.flatnonzero(~usual)
         folds = [(np.union1d(train, odd), test[usual[test]]) for train, test in folds]
@@ -107,6 +108,7 @@ def tuning_sample(
         n_rows / max(lag, 1) * (size < n_rows and groups is None),
         design,
         table[order],
+        not usual.all(),
     )
 
 
@@ -198,6 +200,12 @@ def _by_lowest_hash(hashes: Array, size: int) -> Array:
     copies = (np.arange(len(order)) - np.searchsorted(ordered, ordered)).astype(np.uint64)
     keys = np.where(ordered == _IDLE, _IDLE, mixed(ordered + copies))
     return np.sort(order[np.argsort(keys)[:size]])
+
+
+def _are_usual(tables: Sequence[Rows]) -> Array:
+    is_far = ~np.array([Bulk.of(ViewSummary(ColumnStats.of(t), t)).holds(t) for t in tables])
+    in_all = is_far.all(axis=0)
+    return np.asarray(~is_far.any(axis=0) | (in_all & (in_all.sum() >= LEAST_CLUSTER)))
 
 
 def _are_categories(n_distinct: int, tables: Sequence[Rows]) -> bool:
