@@ -149,6 +149,9 @@ class _Search:
 def _is_clear_of_chance(products: Array, sample: TuningSample, n_views: int) -> bool:
     """By the standard error of independent rows, or of their units if that is larger."""
     correlation, n_rows = float(products.mean()), len(products)
-    by_unit = np.bincount(sample.units[sample.held_out], products - correlation)
-    error = max(1 / math.sqrt(n_rows * math.comb(n_views, 2)), np.linalg.norm(by_unit) / n_rows)
+    units, error = sample.units[sample.held_out], 1 / math.sqrt(n_rows * math.comb(n_views, 2))
+    if np.bincount(units).max() > 1:
+        error = max(
+            error, float(np.linalg.norm(np.bincount(units, products - correlation))) / n_rows
+        )
     return bool(math.atanh(np.clip(correlation, 0, 1 - 1e-12)) > _CLEAR_OF_CHANCE * error)

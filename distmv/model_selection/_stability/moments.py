@@ -20,7 +20,6 @@ from distmv._blocks.threads import single_threaded_blas
 from distmv._cca.problem import Ridge
 from distmv._data.study import Study
 from distmv._estimators.searching import search_support
-from distmv._linalg.partialling import inverse_gram
 from distmv._preparation.blocks import BlockReader
 from distmv._preparation.learning import column_origins
 from distmv._preparation.regressors import Regressors, checked_weights
@@ -168,7 +167,7 @@ class _Solver:
         )
         counts, squares = gram[:, :1, 0], np.einsum("bjj->bj", products).copy()
         floor = np.maximum(1e-13 * squares, 1e-9 * (squares - crossed[:, 0] ** 2 / counts))
-        products -= crossed.mT @ (inverse_gram(gram) @ crossed)
+        products -= crossed.mT @ (np.linalg.pinv(gram, 1e-6, hermitian=True) @ crossed)
         squares = np.einsum("bjj->bj", products)
         squares = np.where(squares > floor, squares, np.inf)
         products *= (gains := squares**-0.5)[:, None]
