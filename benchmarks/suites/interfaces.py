@@ -1,11 +1,24 @@
 """Every method of every estimator, through each way that users hand over their data."""
 
-from contextlib import nullcontext
+import io
+from contextlib import nullcontext, redirect_stdout
 from functools import partial
 from operator import attrgetter
 
+import numpy as np
+
 from benchmarks.data import Inputs
-from benchmarks.harness import Result, benchmark, run, run_command, show_calls, small_cluster
+from benchmarks.harness import (
+    Result,
+    benchmark,
+    measure,
+    megabytes,
+    run,
+    run_command,
+    show_calls,
+    small_cluster,
+)
+from benchmarks.suites.operations import table_file
 
 KERNEL = {"latent_dimensions": 2, "kernel": "rbf", "solver": "nystroem", "rank": 400}
 SETTINGS = {
@@ -96,3 +109,107 @@ def interfaces_threads(inputs: Inputs) -> None:
 def interfaces_cluster(inputs: Inputs) -> None:
     """the same under a client with two workers"""
     run("", on_scheduler, inputs, True)
+
+
+def turned_file(inputs: Inputs, n_features: int, n_samples: int) -> Result:
+    """Log-normal values with three decimals. The same lines recur, under other names."""
+    values = np.random.default_rng(0).lognormal(2, 1, (100, n_samples)).round(3)
+    lines, file = (
+        [",".join(map(str, row)) for row in values.tolist()],
+        inputs.scratch / "turned.csv",
+    )
+    with file.open("w") as out:
+        out.write("gene," + ",".join(f"s{sample}" for sample in range(n_samples)) + "\n")
+        out.writelines(f"g{row},{lines[row % len(lines)]}\n" for row in range(n_features))
+    return Result(0, file.stat().st_size / 2**20)
+
+
+def read_turned(inputs: Inputs, way: str) -> Result:
+    import pandas as pd
+
+    from distmv import import_files
+
+    file, store = inputs.scratch / "turned.csv", inputs.scratch / "turned.zarr"
+    ways = {
+        "distmv": partial(import_files, store, {"rna": file}, transpose=True, overwrite=True),
+        "pandas": lambda: pd.read_csv(file, index_col=0).T,
+    }
+    return measure(ways[way], most=3).scored(peak_mb=megabytes())
+
+
+@benchmark
+def tables_transposed(inputs: Inputs) -> None:
+    """a CSV file with features in rows, against pandas' read and transpose, and ten times it"""
+    for n_features, n_samples in ((20_000, 1000), (200_000, 1000), (20_000, 10_000)):
+        shape = inputs.size(n_features), inputs.size(n_samples)
+        run("{} features by {} samples".format(*shape), turned_file, inputs, *shape)
+        ours = run("distmv", read_turned, inputs, "distmv")
+        if n_features * n_samples == 20_000_000:
+            peer = run("pandas", read_turned, inputs, "pandas")
+            print(f"  -> {ours.seconds / peer.seconds:.2f}× the time")
+
+
+def whole_command(*words) -> Result:
+    """In this process, after the libraries have loaded, so that its peak is known."""
+    import distmv.cli._commands
+    import distmv.neighbors
+    import distmv.nonparametric
+
+    def command() -> None:
+        with redirect_stdout(io.StringIO()):
+            assert not distmv.cli.main([*map(str, words), "--overwrite"])
+
+    return measure(command, most=2).scored(peak_mb=megabytes())
+
+
+def models_of_the_table(inputs: Inputs) -> Result:
+    import pandas as pd
+
+    import distmv
+
+    table = pd.read_csv(inputs.scratch / "table.csv", nrows=1000)
+    outcomes = (table.iloc[:, :5] + table.iloc[:, 5:10].to_numpy()).add_prefix("y")
+    classes = np.array(["low", "middle", "high"])[(3 * table.x0).astype(int)]
+    models = {
+        "kcca": distmv.nonparametric.KCCA(3).fit([table, outcomes]),
+        "classifier": distmv.neighbors.NCAClassifier(n_components=4).fit(table, classes),
+    }
+    for name, model in models.items():
+        distmv.save(model, inputs.scratch / name)
+        model.predict([table, None] if name == "kcca" else table)  # compiles its loops
+    return Result(0, 0)
+
+
+@benchmark
+def tables_predict(inputs: Inputs) -> None:
+    """`predict` from 2 GB of CSV to a CSV file, against the import of the same file"""
+    folder, file = inputs.scratch, inputs.scratch / "table.csv"
+    run("the file", table_file, inputs, "csv")
+    run("", models_of_the_table, inputs)
+    imported = run("import", whole_command, "import", folder / "table.zarr", file)
+    for name in ("classifier", "kcca"):
+        ours = run(name, whole_command, "predict", folder / name, file, folder / "out.csv")
+        print(f"  -> {ours.seconds / imported.seconds:.2f}× the time")
+
+
+def small_study(inputs: Inputs) -> Result:
+    import pandas as pd
+
+    arrays, folder = inputs.load("mfeat"), inputs.scratch
+    rows = np.random.default_rng(0).permutation(len(arrays["y"]))[:200]
+    for name, order in (("fac", rows), ("pix", rows[::-1])):
+        table = pd.DataFrame(arrays[name][order], pd.Index(order, name="id")).add_prefix(name)
+        table.to_csv(folder / f"{name}.csv")
+    store, model, files = folder / "study", folder / "model", folder.glob("*.csv")
+    commands = (
+        ("import", store, *sorted(files), "--id", "id"),
+        ("fit", "kcca", store, model, "--set", "latent_dimensions=3"),
+        ("loadings", model, store, folder / "loadings.csv"),
+    )
+    return measure(lambda: [run_command(*words, "--overwrite") for words in commands], most=2)
+
+
+@benchmark
+def tables_study(inputs: Inputs) -> None:
+    """`import`, `fit` and `loadings` as three processes, on 200 rows of two of mfeat's views"""
+    run("from two CSV files to loadings", small_study, inputs)

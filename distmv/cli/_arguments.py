@@ -20,9 +20,11 @@ MODELS = {
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _TEXT_OPTION = re.compile(r"key|secret|token|pass|user|name|profile|project|account|_id$", re.I)
 _EXAMPLE = """example:
-  distmv import study.zarr rna.csv protein.parquet --id sample --label subtype
-  distmv search kcca study.zarr model.zarr --set kernel=rbf --grid c=0.01,0.1 --workers 4
-  distmv transform model.zarr study.zarr scores.zarr"""
+  distmv import study.zarr rna.csv protein.csv --id sample --metadata clinic.csv
+  distmv fit kcca study.zarr model.zarr --set latent_dimensions=3 --confounds age site
+  distmv test model.zarr study.zarr
+  distmv loadings model.zarr study.zarr loadings.csv"""
+_DATA = "a store, or a file that import takes; several are paired by ID"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -80,18 +82,23 @@ def _storage_option(text: str) -> tuple[str, Any]:
 def parser() -> argparse.ArgumentParser:
     top = _Parser(
         prog="distmv",
-        description="Metric learning and nonlinear CCA, from files to a model and its scores.",
+        description="Metric learning and nonlinear CCA, from files to tables of results.",
         epilog=_EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    fitting = (_training, _data, _design, _overwrite)
+    writing = (_model, _out, _data, _overwrite)
     for name, summary, *parts in (
         ("import", "stream .npy, Parquet and CSV files into a store", _files, _overwrite),
-        ("fit", "fit a model to a store, and save it", _training, _plan, _views, _overwrite),
-        ("search", "tune a model, and save the best", _training, _grid, _views, _overwrite),
-        ("transform", "write a model's scores of a store", _model, _scores, _views, _overwrite),
-        ("score", "score a model on a store", _model, _views),
+        ("fit", "fit a model, and save it", *fitting, _plan),
+        ("search", "try a grid of parameters, and save the best model", *fitting, _grid),
+        ("transform", "write a model's scores of each row", *writing),
+        ("predict", "write the classes, or the absent views", *writing),
+        ("score", "measure a model's correlations or accuracy", _model, _data),
+        ("test", "test which components are more than chance", _model, _data, _design, _test),
+        ("loadings", "write each column's loadings", *writing, _bootstrap),
         ("info", "describe a store or a saved model", _path),
     ):
         command = commands.add_parser(name, help=summary, description=summary)
@@ -113,7 +120,7 @@ def _tables(command: argparse.ArgumentParser) -> None:
     columns: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN"}
     add("--id", dest="id_column", **column, help="pair rows by it (default: by position)")
     add("--keep-common", action="store_true", help="keep only the IDs that every table has")
-    add("--label", dest="label_column", **column, help="the column of class labels")
+    add("--label", "--labels", dest="label_column", **column, help="the column of class labels")
     add("--metadata", action=_Once, metavar="FILE", help="a table of labels, groups and confounds")
     add("--metadata-column", dest="metadata_columns", **columns, help="not a feature; repeatable")
     add("--drop", **columns, help="leave it out; repeatable")
@@ -131,7 +138,7 @@ def _tables(command: argparse.ArgumentParser) -> None:
 def _training(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("kind", choices=MODELS, metavar="KIND", help=", ".join(MODELS))
-    add("store", help="the training data")
+    add("data", nargs="+", metavar="DATA", help=_DATA)
     add("model", help="where to save the model")
     add(
         "--set",
@@ -161,37 +168,58 @@ def _grid(command: argparse.ArgumentParser) -> None:
     )
     add("--cv", type=int, default=5, metavar="N", help="the number of folds (default: 5)")
     add("--n-iter", type=int, metavar="N", help="try only this many random combinations")
-    add("--groups", metavar="NAME", help="labels in the store whose rows must stay in one fold")
+
+
+def _design(command: argparse.ArgumentParser) -> None:
+    summary = "columns of metadata whose effect is removed, such as age site"
+    command.add_argument("--confounds", nargs="+", action="extend", metavar="COLUMN", help=summary)
+    _groups(command)
+
+
+def _groups(command: argparse.ArgumentParser) -> None:
+    summary = "the column of metadata whose rows belong together, such as a subject's"
+    command.add_argument("--groups", action=_Once, metavar="COLUMN", help=summary)
+
+
+def _test(command: argparse.ArgumentParser) -> None:
+    summary = "the number of permutations (default: 999)"
+    command.add_argument("--n-permutations", type=int, default=999, metavar="N", help=summary)
+
+
+def _bootstrap(command: argparse.ArgumentParser) -> None:
+    summary = "add 95%% intervals from this many resamples, such as 200"
+    command.add_argument("--bootstrap", type=int, metavar="N", help=summary)
+    _groups(command)
 
 
 def _model(command: argparse.ArgumentParser) -> None:
     command.add_argument("model", help="a saved model")
-    command.add_argument("store", help="the data")
+    command.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
 
 
-def _scores(command: argparse.ArgumentParser) -> None:
-    command.add_argument("scores", help="the Zarr store to write")
+def _out(command: argparse.ArgumentParser) -> None:
+    summary = "a .csv, .tsv or .parquet file to write; anything else is a store"
+    command.add_argument("out", metavar="OUT", help=summary)
 
 
 def _path(command: argparse.ArgumentParser) -> None:
     command.add_argument("path")
 
 
-def _views(command: argparse.ArgumentParser) -> None:
+def _data(command: argparse.ArgumentParser) -> None:
     summary = "the views to use, in order, with - for an absent one (default: the model's, or all)"
     command.add_argument("--views", nargs="+", metavar="NAME", help=summary)
-    summary = "the labels that NCA learns from, and that scores are written with"
-    command.add_argument("--labels", default="labels", metavar="NAME", help=summary)
     command.add_argument(
         "--absent-chunks",
         choices=["error", "fill"],
         default="error",
         help="where another program's store has no chunks for whole rows (default: error)",
     )
+    _tables(command)
 
 
 def _overwrite(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--overwrite", action="store_true", help="replace distmv's own output")
+    command.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
 
 
 def _general(command: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""Each command, as a few calls of the library."""
+"""Where a command runs, and the commands that make a store or a model."""
 
 import json
 import logging
@@ -12,11 +12,15 @@ import dask.config
 import numpy as np
 
 import distmv
+from distmv._importers.metadata import import_record
 from distmv._storage.commit import require_writable
 from distmv._storage.location import Location
+from distmv.cli import _applying
 from distmv.cli._arguments import MODELS
-
-Result = dict[str, Any]
+from distmv.cli._data import Data, open_data
+from distmv.cli._files import import_settings, named_files
+from distmv.cli._matching import is_multi_view
+from distmv.cli._reports import Result
 
 
 def run(arguments: Namespace) -> Result:
@@ -49,49 +53,29 @@ def _scheduler(arguments: Namespace) -> AbstractContextManager[Any]:
 
 
 def _import(arguments: Namespace, options: dict[str, Any]) -> Result:
-    files: dict[str, str] = {}
-    for given in arguments.files:
-        name, _, file = given.partition("=")
-        if Path(given).exists() or not file:
-            name, file = Path(given.removesuffix(".gz")).stem, given
-        if name in files:
-            raise ValueError(f"Two files would be named {name!r}. Give them as NAME=FILE.")
-        files[name] = file
-    names = "id_column label_column drop keep_common dtype header skip_rows decimal overwrite"
-    names += " metadata metadata_columns keep_na thousands"
-    settings = {name: getattr(arguments, name) for name in names.split()}
-    settings["missing"] = arguments.missing or "error"
-    settings["transpose"] = arguments.transpose or arguments.transpose_view or False
-    distmv.import_files(arguments.store, files, storage_options=options, **settings)
+    distmv.import_files(
+        arguments.store,
+        named_files(arguments.files),
+        overwrite=arguments.overwrite,
+        storage_options=options,
+        **import_settings(arguments),
+    )
     return _store_summary(arguments.store, options)
 
 
-def _data(arguments: Namespace, options: dict[str, Any], model: Any) -> tuple[list[str], Any]:
-    """The views' names, and the model's first argument. A model knows its views by name."""
-    stored = distmv.describe(arguments.store, storage_options=options).names
-    known = [name if name in stored else "-" for name in getattr(model, "view_names_", [])]
-    names = arguments.views or known or stored
-    if set(names) == {"-"}:
-        raise ValueError(f"The store has none of the model's views. Order {stored} with --views.")
-    present = [name for name in names if name != "-"]
-    settings = {"absent_chunks": arguments.absent_chunks, "storage_options": options}
-    opened = iter(distmv.open_views(arguments.store, present, **settings))
-    views = [None if name == "-" else next(opened) for name in names]
-    if hasattr(model, "latent_dimensions"):
-        return names, views
-    if len(views) != 1:
-        raise ValueError(f"NCA takes one view. Choose among {names} with --views.")
-    return names, views[0]
-
-
-def _labels(arguments: Namespace, options: dict[str, Any], model: Any) -> Any:
-    if hasattr(model, "latent_dimensions"):
-        return None
-    return distmv.open_labels(arguments.store, arguments.labels, storage_options=options)
-
-
 def _estimator(arguments: Namespace) -> Any:
-    return attrgetter(MODELS[arguments.kind])(distmv)().set_params(**dict(arguments.set))
+    model = attrgetter(MODELS[arguments.kind])(distmv)()
+    if arguments.confounds and not is_multi_view(model):
+        raise ValueError("NCA has no confounds: they are removed from what several views share.")
+    gaps = {"missing": arguments.missing} if arguments.missing else {}
+    return model.set_params(**gaps | dict(arguments.set))
+
+
+def _fit_arguments(model: Any, data: Data, arguments: Namespace) -> tuple[Any, Any]:
+    """The views and the labels. Gaps that were allowed in the import are allowed here too."""
+    if data.allows_gaps and arguments.missing is None and "missing" not in dict(arguments.set):
+        model.set_params(missing="allow")
+    return data.input, None if is_multi_view(model) else data.labels(needed=True)
 
 
 def _checkpoint(arguments: Namespace, options: dict[str, Any]) -> Location | None:
@@ -106,23 +90,30 @@ def _check_output(arguments: Namespace, options: dict[str, Any]) -> None:
     require_writable(model, "model", overwrite=arguments.overwrite)
 
 
-def _save(model: Any, names: list[str], arguments: Namespace, options: dict[str, Any]) -> Result:
-    model.view_names_ = names
+def _save(model: Any, data: Data, arguments: Namespace, options: dict[str, Any]) -> Result:
+    model.view_names_ = data.names
+    # Later commands look for the same columns, unless they are told of others.
+    model.id_column_, model.label_column_ = data.id_column, data.label_column
+    model.groups_column_ = data.groups
     distmv.save(model, arguments.model, overwrite=arguments.overwrite, storage_options=options)
-    return _model_summary(model)
+    shapes = {"n_rows": data.n_rows, "n_columns": [view.shape[1] for view in data.views]}
+    return _model_summary(model) | shapes
 
 
 def _fit(arguments: Namespace, options: dict[str, Any]) -> Result:
     model = _estimator(arguments)
-    (names, data), labels = _data(arguments, options, model), _labels(arguments, options, model)
-    if arguments.plan:
-        plan = model.plan(data)
-        megabytes = {"worker_mb": plan.worker_bytes, "client_mb": plan.client_bytes}
-        sizes = {name: round(size / 2**20) for name, size in megabytes.items()}
-        return {"solver": plan.solver, "passes": plan.passes, **sizes}
-    _check_output(arguments, options)
-    model.fit(data, labels, checkpoint=_checkpoint(arguments, options))
-    return _save(model, names, arguments, options)
+    if not arguments.plan:
+        _check_output(arguments, options)
+    with open_data(arguments, options, model) as data:
+        given = _fit_arguments(model, data, arguments)
+        if arguments.plan:
+            plan = model.plan(data.input)
+            megabytes = {"worker_mb": plan.worker_bytes, "client_mb": plan.client_bytes}
+            sizes = {name: round(size / 2**20) for name, size in megabytes.items()}
+            return {"solver": plan.solver, "passes": plan.passes, **sizes}
+        design = data.design(with_groups=True)
+        model.fit(*given, **design, checkpoint=_checkpoint(arguments, options))
+        return _save(model, data, arguments, options)
 
 
 def _search(arguments: Namespace, options: dict[str, Any]) -> Result:
@@ -133,12 +124,11 @@ def _search(arguments: Namespace, options: dict[str, Any]) -> Result:
     search = selection.GridSearchCV(model, grid, cv=arguments.cv)
     if arguments.n_iter is not None:
         search = selection.RandomizedSearchCV(model, grid, n_iter=arguments.n_iter, cv=arguments.cv)
-    (names, data), labels = _data(arguments, options, model), _labels(arguments, options, model)
-    groups = None
-    if arguments.groups is not None:
-        groups = distmv.open_labels(arguments.store, arguments.groups, storage_options=options)
     _check_output(arguments, options)
-    search.fit(data, labels, groups=groups, checkpoint=_checkpoint(arguments, options))
+    with open_data(arguments, options, model) as data:
+        given, design = _fit_arguments(model, data, arguments), data.design(with_groups=True)
+        search.fit(*given, **design, checkpoint=_checkpoint(arguments, options))
+        saved = _save(search.best_estimator_, data, arguments, options)
     results = search.cv_results_
     scores = zip(results["params"], results["mean_test_score"].tolist(), strict=True)
     return {
@@ -147,40 +137,8 @@ def _search(arguments: Namespace, options: dict[str, Any]) -> Result:
         "scores": {
             json.dumps(params): None if np.isnan(score) else score for params, score in scores
         },
-        **_save(search.best_estimator_, names, arguments, options),
+        **saved,
     }
-
-
-def _transform(arguments: Namespace, options: dict[str, Any]) -> Result:
-    model = distmv.load(arguments.model, storage_options=options)
-    if Location.of(arguments.scores, options) == Location.of(arguments.store, options):
-        raise ValueError("The scores would replace the data. Give them a path of their own.")
-    names, data = _data(arguments, options, model)
-    scores = model.transform(data)
-    stored = distmv.describe(arguments.store, storage_options=options)
-    labels = stored.labels
-    if arguments.labels != "labels":
-        labels = distmv.open_labels(arguments.store, arguments.labels, storage_options=options)
-    distmv.write_views(
-        arguments.scores,
-        dict(zip(names, scores if isinstance(scores, list) else [scores], strict=True)),
-        labels=labels,
-        index=stored.index,
-        overwrite=arguments.overwrite,
-        storage_options=options,
-    )
-    return _store_summary(arguments.scores, options)
-
-
-def _score(arguments: Namespace, options: dict[str, Any]) -> Result:
-    model = distmv.load(arguments.model, storage_options=options)
-    data, labels = _data(arguments, options, model)[1], _labels(arguments, options, model)
-    if labels is None:
-        correlations = distmv.metrics.correlations(model.transform(data))
-        return {"score": float(correlations.mean()), "correlations": correlations.tolist()}
-    if not hasattr(model, "score"):
-        raise ValueError("A plain NCA map has no voters to score with. Fit an nca-classifier.")
-    return {"score": model.score(data, labels)}
 
 
 def _info(arguments: Namespace, options: dict[str, Any]) -> Result:
@@ -199,17 +157,24 @@ def _store_summary(path: str, options: dict[str, Any]) -> Result:
         name: {"shape": list(shape), "dtype": found.dtypes[name], "columns": found.columns[name]}
         for name, shape in found.shapes.items()
     }
-    return {"views": views, "labels": found.labels is not None, "index": found.index is not None}
+    return {
+        "views": views,
+        "labels": found.labels is not None,
+        "index": found.index is not None,
+        "metadata": [entry["name"] for entry in import_record(path, options)["metadata"]],
+    }
 
 
 def _model_summary(model: Any) -> Result:
     names = (
-        "view_names solver correlations gamma kernel_residual n_iter converged "
-        "effective_n_neighbors classes"
+        "view_names solver correlations cv_correlations c scale gamma kernel_residual alpha vote "
+        "n_iter converged effective_n_neighbors classes confound_names_in groups_column"
     )
     fitted = {name: getattr(model, f"{name}_", None) for name in names.split()}
     plain = {
-        name: np.asarray(value).tolist() for name, value in fitted.items() if value is not None
+        name: np.asarray(value, object if isinstance(value, list) else None).tolist()
+        for name, value in fitted.items()
+        if value is not None
     }
     return {"model": type(model).__name__, **plain}
 
@@ -218,7 +183,10 @@ _COMMANDS = {
     "import": _import,
     "fit": _fit,
     "search": _search,
-    "transform": _transform,
-    "score": _score,
+    "transform": _applying.transform,
+    "predict": _applying.predict,
+    "score": _applying.score,
+    "test": _applying.test,
+    "loadings": _applying.loadings,
     "info": _info,
 }

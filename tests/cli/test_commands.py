@@ -8,7 +8,6 @@ import pytest
 import zarr
 
 import distmv
-from distmv.cli import main
 from distmv.cli._arguments import parser
 from tests.samples import assert_same_scores, curved_views
 
@@ -16,18 +15,12 @@ VIEWS = curved_views(120, n_views=3)
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def command(run):
     for name, view in zip("abc", VIEWS, strict=True):
         frame = pd.DataFrame(view).add_prefix(name).assign(id=range(120), kind=VIEWS[0][:, 0] > 0)
         frame.sample(frac=1, random_state=0 if name == "b" else 1).to_csv(
             f"{name}.csv", index=False
         )
-
-    def run(line):
-        status = main([*line.split(), "--json"])
-        printed = capsys.readouterr()
-        return printed.err if status else json.loads(printed.out)
 
     assert run("import s a.csv b.csv c.csv --id id --label kind")["views"]["b"]["shape"] == [120, 3]
     return run
@@ -122,8 +115,10 @@ def test_values_by_view_in_a_grid_and_views_of_other_names(command):
         ["poly", "rbf"],
     ]
     command("import other x=b.csv y=a.csv --id id --drop kind")
-    assert "none of the model's views" in command("score m other")
-    assert command("score m other --views y x")["score"] > 0.9
+    assert command("score m other")["score"] > 0.9  # they are known by their columns
+    np.save("x.npy", VIEWS[1]), np.save("y.npy", VIEWS[0])
+    assert "none of the model's views" in command("score m x.npy y.npy")
+    assert command("score m x.npy y.npy --views y x")["score"] > 0.9
 
 
 def test_absent_chunks_are_filled_only_if_asked(command):

@@ -1,11 +1,14 @@
 """Tables as labs keep them: turned, patchy, compressed, in parts, and with metadata apart."""
 
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
 import distmv
+from distmv._importers import files
 from distmv._importers.tables import pairing, readers, transposed
 from distmv.cli import main
 from tests.importers.test_files import imported
@@ -26,9 +29,9 @@ def _in_many_blocks(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "_BLOCK_BYTES", 3000)
 
 
-def stored(files, **options):
+def stored(paths, **options):
     """Each view as a frame with its names."""
-    distmv.import_files("s", dict(zip("abc", files, strict=False)), overwrite=True, **options)
+    distmv.import_files("s", dict(zip("abc", paths, strict=False)), overwrite=True, **options)
     found = distmv.describe("s")
     ids = None if found.index is None else pd.Index(found.index.compute(), name="id")
     views = zip(distmv.open_views("s"), found.columns.values(), strict=True)
@@ -99,6 +102,19 @@ def test_gaps_become_nan_only_if_allowed(tmp_path):
 def test_tables_with_gaps_as_others_publish_them(tmp_path, text, options):
     (view,) = imported(tmp_path, [text], missing="allow", **options)
     assert_array_equal(view, [[1, 2], [np.nan, np.nan], [3, 4]])
+
+
+def test_an_interrupted_import_leaves_no_store_and_no_thread(tmp_path, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    FRAME.to_csv("a.csv")
+    monkeypatch.setattr(files, "append_members", interrupt)
+    before = set(threading.enumerate())
+    with pytest.raises(KeyboardInterrupt):
+        stored(["a.csv"], id_column="id")
+    assert not [t for t in set(threading.enumerate()) - before if "Executor" in t.name]
+    assert not (tmp_path / "s").exists()
 
 
 def test_thousands(tmp_path):

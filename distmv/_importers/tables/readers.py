@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ class TableReader(ABC):
     float32_places: frozenset[int] = frozenset()
 
     @abstractmethod
-    def batches(self, places: Sequence[int]) -> Iterator[Any]:
+    def batches(self, places: Sequence[int]) -> Generator[Any]:
         """Record batches of these columns. Those of a CSV file are text."""
 
 
@@ -64,7 +64,7 @@ class CsvReader(TableReader):
                     "order, so they cannot be parts of one table."
                 )
 
-    def batches(self, places: Sequence[int]) -> Iterator[Any]:
+    def batches(self, places: Sequence[int]) -> Generator[Any]:
         for file in self._files:
             yield from file.batches(places)
 
@@ -106,7 +106,7 @@ class _CsvFile:
                     break
         return lines
 
-    def batches(self, places: Sequence[int]) -> Iterator[Any]:
+    def batches(self, places: Sequence[int]) -> Generator[Any]:
         names, uneven = [str(place) for place in range(len(self.titles))], []
 
         def on_uneven(row: Any) -> str:
@@ -215,7 +215,7 @@ class ParquetReader(TableReader):
             place for place, kind in enumerate(self._types) if kind.partition("[")[0] == "FLOAT"
         )
 
-    def batches(self, places: Sequence[int]) -> Iterator[Any]:
+    def batches(self, places: Sequence[int]) -> Generator[Any]:
         names, kinds = self._relation.columns, [self._types[place] for place in places]
         cells = [
             _quoted(names[place]) + "::VARCHAR" * kind.startswith(("DECIMAL", "BLOB", "UUID"))

@@ -4,7 +4,7 @@ import lzma
 import re
 import zipfile
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from distmv._importers.tables.features import Features
 from distmv._importers.tables.metadata import ColumnType
 from distmv._importers.tables.parts import Parts
 from distmv._importers.tables.readers import CsvReader, ParquetReader, TableReader
-from distmv._importers.tables.workspace import Workspace
+from distmv._importers.tables.workspace import Workspace, ahead
 from distmv._utils.arrays import Array
 
 # Rows by what they hold: "values", "index", "labels", or the place of a column of metadata.
@@ -147,7 +147,8 @@ class Table:
     def batches(self) -> Iterator[Batch]:
         with errors_naming(self.path):
             types = self._metadata_types()
-            yield from self.workspace.ahead(self._checked_batches(types))
+            # Its threads must end before the folder and the database, however the import ends.
+            yield from self.workspace.enter_context(ahead(self._checked_batches(types)))
 
     def _metadata_types(self) -> dict[int, ColumnType]:
         """Whether a column holds numbers is known only from all its cells, in a pass before."""
@@ -159,20 +160,21 @@ class Table:
             kind.warn_of_stray_text(f"Column {self.titles[place]!r} of {self.path}")
         return types
 
-    def _checked_batches(self, types: dict[int, ColumnType]) -> Iterator[Batch]:
+    def _checked_batches(self, types: dict[int, ColumnType]) -> Generator[Batch]:
         places: Sequence[int] = range(len(self.titles))
         if not self.reader.is_csv:
             places = sorted({*self.named.values(), *types, *self.features.places}) or [0]
         first, last = 0, Batch()
         # With gaps allowed and no ID to tell, a row of separators is a sample that lacks the view.
         keeps_empty_rows = self.options.missing == "allow" and not self.named
-        for batch in self.workspace.ahead(self.reader.batches(places)):
-            if self.reader.is_csv and not keeps_empty_rows:
-                batch = self._without_empty_rows(batch, first)
-            if len(batch):
-                last = self._checked(dict(zip(places, batch.columns, strict=True)), types, first)
-                yield last
-            first += len(batch)
+        with ahead(self.reader.batches(places)) as batches:
+            for batch in batches:
+                if self.reader.is_csv and not keeps_empty_rows:
+                    batch = self._without_empty_rows(batch, first)
+                if len(batch):
+                    columns = dict(zip(places, batch.columns, strict=True))
+                    yield (last := self._checked(columns, types, first))
+                first += len(batch)
         if first == 0:
             raise ValueError(f"{self.path} has no rows of data.")
         self._n_rows = first

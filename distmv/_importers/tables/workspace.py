@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,14 +43,16 @@ class Workspace(ExitStack):
         limit = _DATABASE_BYTES + threads * (_THREAD_BYTES + width * _COLUMN_BYTES)
         self._database.execute(f"SET threads = {threads}; SET memory_limit = '{limit}B'")
 
-    def ahead(self, items: Iterator[Item]) -> Iterator[Item]:
-        """The same items, each made on another thread while the one before it is in use."""
-        return self.enter_context(closing(_ahead(items)))
 
+@contextmanager
+def ahead(items: Generator[Item]) -> Iterator[Iterator[Item]]:
+    """The same items, each made on another thread while the one before it is in use."""
 
-def _ahead(items: Iterator[Item]) -> Generator[Item]:
-    with ThreadPoolExecutor(1) as thread:
+    def fetched() -> Iterator[Item]:
         coming = thread.submit(next, items, None)
         while (item := coming.result()) is not None:
             coming = thread.submit(next, items, None)
             yield item
+
+    with closing(items), ThreadPoolExecutor(1) as thread:
+        yield fetched()
