@@ -71,7 +71,7 @@ class Regressors:
         sources = [confound.source for confound in confounds]
         kinds = [(confound.name, confound.is_categorical) for confound in confounds]
         found = reduce_rows(_distinct_values, _merge_values, sources, kinds)
-        terms = list(map(_terms, confounds, found))
+        terms = list(map(_terms, confounds, found, _may_be_codes(found, confounds[0].n_rows)))
         sources += [] if weights is None else [weights.source]
         gram = reduce_rows(_gram, add, sources, cls(terms, np.empty(0), np.empty(0)))
         if not gram[0, 0] > 0:
@@ -212,7 +212,18 @@ def _some_distinct(values: Array) -> Array:
     return np.unique(values[np.r_[0, sampled[:_MOST_KNOWN_VALUES], -1]])
 
 
-def _terms(confound: Confound, levels: Array) -> Terms:
+def _may_be_codes(found: list[Array], n_rows: int) -> list[bool]:
+    """Whole numbers that recur. Ages in years do too, so all together get a share of the rows."""
+    marks, room = [False] * len(found), n_rows / 5
+    for place, levels in sorted(enumerate(found), key=lambda pair: len(pair[1])):
+        if levels.dtype.kind == "f" and _FEW_LEVELS < len(levels) <= _MOST_LEVELS:
+            counts_up = levels[0] in (0, 1) and len(levels) <= n_rows / 2
+            marks[place] = not (levels % 1).any() and (counts_up or len(levels) <= room)
+            room -= len(levels) * marks[place]
+    return marks
+
+
+def _terms(confound: Confound, levels: Array, is_coded: bool) -> Terms:
     name = confound.columns[0] if confound.columns else None
     if levels.dtype.kind != "f":
         if len(levels) > _MOST_LEVELS:
@@ -223,9 +234,4 @@ def _terms(confound: Confound, levels: Array) -> Terms:
     if len(levels) <= _FEW_LEVELS:
         return Terms(name, levels, levels[[0, -1]])
     knots = np.quantile(levels, [0, 0, 0, 0, 0.25, 0.5, 0.75, 1, 1, 1, 1])
-    # Whole numbers that recur may be codes. Those that count up from 0 or 1 need recur less.
-    rows_each = 2 if levels[0] in (0, 1) else 8
-    is_coded = len(levels) <= min(confound.n_rows / rows_each, _MOST_LEVELS)
-    return Terms(
-        name, levels if is_coded and not (levels % 1).any() else None, levels[[0, -1]], knots
-    )
+    return Terms(name, levels if is_coded else None, levels[[0, -1]], knots)

@@ -59,6 +59,7 @@ def test_scores_carry_the_labels_that_are_named(command):
     np.testing.assert_array_equal(distmv.open_labels("z"), np.arange(120) % 3)
 
 
+@pytest.mark.slow
 def test_search_on_a_local_cluster(command):
     found = command(
         "search kcca s m --set kernel=rbf --grid gamma=1e-4,0.3 --workers 1 --memory-limit 1GB"

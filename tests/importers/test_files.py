@@ -156,6 +156,7 @@ def test_empty_rows_without_ids(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.slow
 def test_a_table_as_wide_as_a_genome(tmp_path, suffix):
     frame = pd.DataFrame(np.arange(18_000.0).reshape(3, -1)).add_prefix("gene ")
     getattr(frame, f"to_{suffix}")(file := tmp_path / f"t.{suffix}", index=False)

@@ -35,6 +35,7 @@ NCA(2, callback=dying).fit(*quiet_signal(300), checkpoint=sys.argv[1])"""
         model.set_params(alpha=3).fit(X, Y, checkpoint=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_sweep_of_partitions_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr(nca_fit, "PARTITION_ROWS", 200)
     rows, labels = map(da.from_array, quiet_signal(2000))

@@ -23,18 +23,19 @@ from distmv.nonparametric import KCCA, KGCCA, KTCCA, ManifoldCCA
 from tests.samples import assert_same_scores, chunkings, column_correlations, curved_views, lazy
 
 TRAIN, TEST = curved_views(300, n_views=3), curved_views(200, seed=1, n_views=3)
+UNTUNED = {"c": None, "scale": False}
 MODELS = {
     "linear": partial(KCCA, 2),
     "exact": partial(KCCA, 2, kernel="rbf"),
-    "landmarks": partial(KCCA, 2, kernel="rbf", solver="nystroem", rank=40),
-    "poly": partial(KCCA, 2, kernel="poly"),
-    "sketch": partial(KGCCA, 2, kernel="rbf", solver="randomized", rank=12),
+    "landmarks": partial(KCCA, 2, kernel="rbf", solver="nystroem", rank=40, **UNTUNED),
+    "poly": partial(KCCA, 2, kernel="poly", **UNTUNED),
+    "sketch": partial(KGCCA, 2, kernel="rbf", solver="randomized", rank=12, **UNTUNED),
     "laplacian": partial(ManifoldCCA, 2),
     "rbf graph": partial(ManifoldCCA, 2, affinity="rbf", scale=True),
-    "lle": partial(ManifoldCCA, 2, method="lle", lle_reg=0.1),
-    "graph of landmarks": partial(ManifoldCCA, 2, solver="landmark", n_landmarks=200),
-    "tensor": partial(KTCCA, 2, kernel="rbf"),
-    "tensor on landmarks": partial(KTCCA, 2, kernel="rbf", solver="nystroem", rank=40),
+    "lle": partial(ManifoldCCA, 2, method="lle", lle_reg=0.1, scale=False),
+    "graph of landmarks": partial(ManifoldCCA, 2, solver="landmark", n_landmarks=200, scale=False),
+    "tensor": partial(KTCCA, 2, kernel="rbf", **UNTUNED),
+    "tensor on landmarks": partial(KTCCA, 2, kernel="rbf", solver="nystroem", rank=40, **UNTUNED),
 }
 
 

@@ -206,6 +206,7 @@ def test_a_task_may_read_a_run_of_blocks(monkeypatch, small_blocks, tmp_path):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_a_fit_resumes_from_its_checkpoint(model, tmp_path):
     reads, most = [], np.inf
 

@@ -19,7 +19,10 @@ def model_class(request):
     return request.param
 
 
-@pytest.mark.parametrize(("kernel", "n_rows"), [("rbf", 200), ("rbf", 1100), ("linear", 20_000)])
+@pytest.mark.parametrize(
+    ("kernel", "n_rows"),
+    [("rbf", 200), pytest.param("rbf", 1100, marks=pytest.mark.slow), ("linear", 20_000)],
+)
 def test_row_order_changes_no_score(model_class, kernel, n_rows):
     views = curved_views(n_rows, n_views=3)
     # This linear tensor has no best approximation of rank 2.
@@ -33,15 +36,17 @@ def test_row_order_changes_no_score(model_class, kernel, n_rows):
 
 @pytest.mark.parametrize("solver", SOLVERS[1:])
 def test_full_rank_reaches_the_exact_scores_and_signs(model_class, solver):
-    exact = model_class(2, kernel="rbf").fit(TRAIN)
-    model = model_class(2, kernel="rbf", solver=solver, rank=200).fit(TRAIN)
+    exact = model_class(2, kernel="rbf", c=None, scale=False).fit(TRAIN)
+    model = model_class(2, kernel="rbf", solver=solver, rank=200, c=None, scale=False).fit(TRAIN)
     assert_same_scores(model.transform(TEST), exact.transform(TEST), atol=1e-3)
     assert model.kernel_residual_.max() < 1e-8
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_indefinite_kernel_uses_its_positive_part(model_class, solver):
-    model = model_class(kernel="sigmoid", gamma=2, coef0=0, solver=solver, rank=100)
+    model = model_class(
+        kernel="sigmoid", gamma=2, coef0=0, solver=solver, rank=100, c=None, scale=False
+    )
     with pytest.warns(UserWarning, match=r"view \d is indefinite"):
         model.fit(TRAIN)
     assert model.score(TEST) > (0.1 if model_class is KTCCA else 0.8)  # the kernel is odd
@@ -153,7 +158,12 @@ def test_fit_works_inside_a_task(cluster):
 def test_a_missing_value_code_does_not_set_the_kernel_width(model_class, solver, code):
     views = [view.copy() for view in TRAIN]
     views[0][5, 0] = code
-    assert model_class(kernel="rbf", solver=solver, rank=50).fit(views).score(TEST) > 0.85
+    assert (
+        model_class(kernel="rbf", solver=solver, rank=50, c=None, scale=False)
+        .fit(views)
+        .score(TEST)
+        > 0.85
+    )
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "linear"])

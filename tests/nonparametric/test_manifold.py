@@ -29,7 +29,7 @@ def assert_alike(ours, theirs):
 )
 def test_identical_views_give_the_spectral_embedding(monkeypatch, settings, held):
     monkeypatch.setattr(spectra, "LARGEST_HELD_AFFINITY", held)
-    model = ManifoldCCA(3, **settings).fit([TRAIN[0]] * 2)
+    model = ManifoldCCA(3, **settings, scale=False).fit([TRAIN[0]] * 2)
     assert_alike(model.weights[1], SpectralEmbedding(3, **settings).fit_transform(TRAIN[0]))
 
 
@@ -38,7 +38,7 @@ def test_identical_views_give_the_locally_linear_embedding(method):
     peer = LocallyLinearEmbedding(
         n_neighbors=10, method="standard" if method == "lle" else method, eigen_solver="dense"
     ).fit(TRAIN[0])
-    model = ManifoldCCA(2, method=method).fit([TRAIN[0]] * 2)
+    model = ManifoldCCA(2, method=method, scale=False).fit([TRAIN[0]] * 2)
     assert_alike(model.weights[0], peer.embedding_)
     assert_alike(model.transform([TEST[0], None])[0], peer.transform(TEST[0]))
 
@@ -46,16 +46,18 @@ def test_identical_views_give_the_locally_linear_embedding(method):
 @pytest.mark.parametrize("solver", ["full", "landmark"])
 @pytest.mark.parametrize("method", METHODS)
 def test_recovers_the_shared_coordinate(method, solver, small_blocks):
-    model = ManifoldCCA(method=method, solver=solver, n_landmarks=1000).fit(TRAIN)
+    model = ManifoldCCA(method=method, solver=solver, n_landmarks=1000, scale=False).fit(TRAIN)
     for scores in model.transform(TEST):
         assert abs(spearmanr(scores[:, 0], POSITION[1200:]).statistic) > 0.98
     assert_same_scores(model.transform(TRAIN), model.weights, atol=1e-9)
 
 
 def test_lazy_views_give_a_lazy_embedding():
-    model = ManifoldCCA(method="ltsa").fit(lazy(TRAIN, 500))
+    model = ManifoldCCA(method="ltsa", scale=False).fit(lazy(TRAIN, 500))
     assert isinstance(model.weights[0], da.Array)
-    assert_same_scores(model.transform(TEST), ManifoldCCA(method="ltsa").fit(TRAIN).transform(TEST))
+    assert_same_scores(
+        model.transform(TEST), ManifoldCCA(method="ltsa", scale=False).fit(TRAIN).transform(TEST)
+    )
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -70,8 +72,10 @@ def test_independent_views_score_near_zero(method):
 def test_row_order_and_copies_change_nothing(method):
     order = np.random.default_rng(0).permutation(8 * 300) % 300
     views = curved_views(300)
-    expected = ManifoldCCA(2, method=method, n_neighbors=6).fit(views).weights
-    model = ManifoldCCA(2, method=method, n_neighbors=6).fit(lazy([v[order] for v in views], 999))
+    expected = ManifoldCCA(2, method=method, n_neighbors=6, scale=False).fit(views).weights
+    model = ManifoldCCA(2, method=method, n_neighbors=6, scale=False).fit(
+        lazy([v[order] for v in views], 999)
+    )
     assert_same_scores(model.weights, [own[order] for own in expected])
 
 
@@ -80,7 +84,7 @@ def test_signal_inside_the_pieces_is_found(method):
     views = curved_views(700)
     moved = [view + 100 * (np.arange(700) >= 400)[:, None] for view in views]
     with pytest.warns(UserWarning, match=r"view \d is in 2 pieces, of 400, 300 "):
-        scores = ManifoldCCA(4, method=method).fit_transform(moved)[0]
+        scores = ManifoldCCA(4, method=method, scale=False).fit_transform(moved)[0]
     for piece in np.s_[:400, 400:]:
         hidden = views[0][piece, 0]
         assert LinearRegression().fit(scores[piece], hidden).score(scores[piece], hidden) > 0.8
@@ -93,7 +97,7 @@ def test_many_pieces_warn_and_still_separate():
         for seed in (0, 1)
     ]
     with pytest.warns(UserWarning, match="30 pieces.*10 operator components cannot cover"):
-        assert ManifoldCCA().fit(views).correlations_[0] > 0.9
+        assert ManifoldCCA(scale=False).fit(views).correlations_[0] > 0.9
 
 
 def test_unconverged_eigenvectors_warn(monkeypatch):
@@ -129,7 +133,10 @@ def test_bad_input(settings, view, message):
 
 @pytest.mark.parametrize(("n_rows", "affinity"), [(40, "nearest_neighbors"), (400, "rbf")])
 def test_rough_eigenvectors_do_not_spoil_new_rows(n_rows, affinity):
-    model, new = ManifoldCCA(2, affinity=affinity).fit(curved_views(n_rows)), curved_views(300, 1)
+    model, new = (
+        ManifoldCCA(2, affinity=affinity, scale=False).fit(curved_views(n_rows)),
+        curved_views(300, 1),
+    )
     assert model.score(new) > 0.9
     np.testing.assert_allclose(np.std(model.transform(new), axis=1), 1, atol=0.3)
 

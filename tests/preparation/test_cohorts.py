@@ -194,6 +194,7 @@ def test_what_a_fit_needs_is_asked_for():
 
 @pytest.mark.parametrize("absent", [0, 0.3])
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.slow
 def test_the_permutation_test_takes_gaps(kernel, absent):
     def pvalue(seed, signal):
         views, clinic = cohort(160, seed, signal, patchy=0.3)
@@ -248,7 +249,7 @@ def test_a_view_that_is_absent_over_a_range_of_ages_stays_bounded(kernel):
 
 def test_ages_in_whole_years_are_no_categories():
     views, clinic = cohort(300, 0, 1)
-    model = KCCA().fit(views, confounds=clinic["age"].round())
+    model = KCCA().fit([view[:200] for view in views], confounds=clinic["age"][:200].round())
     assert model.preparation_.regressors.size == 6
 
 

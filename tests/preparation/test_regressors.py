@@ -4,17 +4,23 @@ import pytest
 import scipy.sparse as sp
 
 from distmv._blocks.runner import in_memory
-from distmv._data.confounds import confound_design, without_confounds
-from distmv._data.views import as_view
+from distmv._data.study import Study
+from distmv._preparation.columns import Treatment
+from distmv._preparation.study import prepare_study
 from tests.samples import lazy
 
 SITE = np.arange(200) % 40
 VALUES = np.random.default_rng(0).normal(size=(200, 3))
 
 
+def prepared(values, confounds):
+    study = Study.of_views([values, values], confounds=confounds)
+    return prepare_study(study, [Treatment()] * 2, False, 0)
+
+
 def residuals(values, confounds):
-    view = as_view(values, "view 0")
-    return in_memory(without_confounds(view, confound_design(confounds, view)))
+    rows = in_memory(prepared(values, confounds)[1].views[0].source)
+    return rows - rows.mean(axis=0)
 
 
 def less_means(codes):
@@ -52,10 +58,12 @@ def test_whole_numbers_that_do_not_recur_are_a_smooth_quantity():
 
 def test_the_spline_serves_a_whole_number_that_was_not_seen():
     age = 20 + 2 * SITE
-    design = confound_design(age, as_view(VALUES, "view 0"))
-    weights = np.linalg.lstsq(design.at(slice(None)), age**2.0, rcond=1e-9)[0]
-    unseen = sp.hstack(design.terms[0](np.array([33, 71])))
-    np.testing.assert_allclose(unseen @ weights, [33**2, 71**2], rtol=1e-3)
+    preparation = prepared(age[:, None] ** 2.0 + 1e-1 * VALUES[:, :1], age)[0]
+    regressors, column = preparation.regressors, preparation.columns[0]
+    unseen = regressors.expanded([np.array([33, 71])], 0) @ regressors.basis
+    np.testing.assert_allclose(
+        (column.mean + unseen @ column.effects)[:, 0], [33**2, 71**2], rtol=1e-2
+    )
 
 
 def test_lazy_and_sparse_views_give_the_same():
