@@ -69,7 +69,7 @@ def test_search_on_a_local_cluster(command):
 
 
 def test_joining_a_scheduler(command, cluster, tmp_path):
-    cluster.write_scheduler_file(tmp_path / "scheduler.json")
+    (tmp_path / "scheduler.json").write_text(json.dumps({"address": cluster.scheduler.address}))
     command("fit kcca s m --scheduler-file scheduler.json")
     assert command(f"score m s --scheduler {cluster.scheduler.address}")["score"] > 0.9
 

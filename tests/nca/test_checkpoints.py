@@ -21,10 +21,12 @@ import os, sys
 from tests.samples import quiet_signal
 from distmv.neighbors import NeighborhoodComponentsAnalysis as NCA
 dying = lambda A, step: step == 3 and os.kill(os.getpid(), 9)
-NCA(2, callback=dying).fit(*quiet_signal(300), checkpoint=sys.argv[1])"""
+NCA(2, select=False, callback=dying).fit(*quiet_signal(300), checkpoint=sys.argv[1])"""
     assert python("-c", script, tmp_path).returncode == -signal.SIGKILL
     steps = []
-    model = NeighborhoodComponentsAnalysis(2, callback=lambda A, step: steps.append(step))
+    model = NeighborhoodComponentsAnalysis(
+        2, select=False, callback=lambda A, step: steps.append(step)
+    )
     reached = model.fit(X, Y, checkpoint=tmp_path).objective_curve_[-1]
     assert steps[0] == 4
     assert reached == pytest.approx(clone(model).fit(X, Y).objective_curve_[-1], rel=1e-3)
