@@ -13,9 +13,11 @@ from distmv._data.views import require_finite
 from distmv._linalg.blas import matmul
 from distmv._linalg.lanczos import leading_eigenpairs
 from distmv._utils.arrays import Array, Rows, float_type
-from distmv._utils.jit import compiled
+from distmv._utils.jit import compiled, compiled_helper
 
 _MOST_FACTORS, _LEAST_UNIQUE_SHARE = 10, 0.02
+# A narrow view may have as many factors as columns, which is any covariance at all.
+_WIDEST_UNRESTRICTED, _ROUNDS, _LEAST_VARIANCE = 128, 6, 1e-4
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,36 @@ def stored_values(rows: Rows) -> Array:
 
 def factor_model(standardised: Array, gaps: Gaps, weights: Array) -> tuple[Array, Array]:
     """U and Ψ, from centred rows of unit variance with 0 in the gaps, which it fills."""
+    few, (n_rows, width) = _few_factors(standardised, gaps, weights), standardised.shape
+    if not 1 < width <= min(_WIDEST_UNRESTRICTED, n_rows / 4):
+        return few
+    free = _unrestricted(standardised, gaps, weights)
+    # A column's variance given the others. The free model's is flattered by its many parameters.
+    errors = [1 / (1 / unique - np.square(mix).sum(axis=1)) for mix, unique in (few, free)]
+    varies, flattery = standardised.any(axis=0), (n_rows / (n_rows - width)) ** 2
+    return free if flattery * errors[1] @ varies < errors[0] @ varies else few
+
+
+def _refill(standardised: Array, gaps: Gaps, mix: Array, unique: Array) -> None:
+    standardised.reshape(-1)[gaps.places] = 0
+    fills = fill(gaps, np.zeros(len(gaps.rows)), standardised @ mix, mix, unique)
+    standardised.reshape(-1)[gaps.places] = fills
+
+
+def _unrestricted(standardised: Array, gaps: Gaps, weights: Array) -> tuple[Array, Array]:
+    """By expectation maximisation, from the present fills."""
+    shares, width = weights / weights.sum(), standardised.shape[1]
+    missing, errors = np.bincount(gaps.columns, shares[gaps.rows], width), np.full(width, 0.1)
+    for _ in range(_ROUNDS if len(gaps.rows) else 1):
+        covariance = standardised.T @ (shares[:, None] * standardised)
+        values, axes = np.linalg.eigh(covariance + np.diag(missing * errors + _LEAST_VARIANCE))
+        mix, unique = axes * np.sqrt(1 / values[0] - 1 / values), np.full(width, values[0])
+        errors = 1 / (np.square(axes) @ (1 / values))
+        _refill(standardised, gaps, mix, unique)
+    return mix, unique
+
+
+def _few_factors(standardised: Array, gaps: Gaps, weights: Array) -> tuple[Array, Array]:
     (n_rows, width), shares = standardised.shape, weights[:, None] / weights.sum()
     observed = 1 - np.bincount(gaps.columns, shares[gaps.rows, 0], width)
     noise_edge = (1 + np.sqrt(width / n_rows)) ** 2
@@ -78,9 +110,7 @@ def factor_model(standardised: Array, gaps: Gaps, weights: Array) -> tuple[Array
         )
         mix = loadings / unique[:, None]
         mix = np.linalg.solve(np.linalg.cholesky(np.eye(mix.shape[1]) + loadings.T @ mix), mix.T).T
-        standardised.reshape(-1)[gaps.places] = 0
-        fills = fill(gaps, np.zeros(len(gaps.rows)), standardised @ mix, mix, unique)
-        standardised.reshape(-1)[gaps.places] = fills
+        _refill(standardised, gaps, mix, unique)
     return np.ascontiguousarray(mix), unique
 
 
@@ -99,36 +129,61 @@ def fill(gaps: Gaps, expected: Array, evidence: Array, mix: Array, unique: Array
 def _add_conditional_means(
     values: Array, rows: Array, columns: Array, evidence: Array, mix: Array, unique: Array
 ) -> None:
-    """Ψₘ Uₘ (I - Uₘᵀ Ψₘ Uₘ)⁻¹ t for each row's missing cells m, by elimination."""
+    """(Ψₘ⁻¹ - UₘUₘᵀ)⁻¹ Uₘt = ΨₘUₘ (I - UₘᵀΨₘUₘ)⁻¹ t for a row's gaps m, by the smaller system."""
     size = mix.shape[1]
-    system, solution, start = np.empty((size, size)), np.empty(size), 0
+    system, target, solution, start = np.empty((size, size)), np.empty(size), np.empty(size), 0
     while start < len(rows):
-        system[:] = 0
-        for a in range(size):
-            system[a, a], solution[a] = 1, evidence[rows[start], a]
         stop = start
-        while stop < len(rows) and rows[stop] == rows[start]:
-            column = columns[stop]
-            for a in range(size):
-                solution[a] += values[stop] * mix[column, a]
-                scaled = unique[column] * mix[column, a]
-                for b in range(a + 1):
-                    system[a, b] -= scaled * mix[column, b]
-            stop += 1
-        for a in range(size - 1, 0, -1):
-            for b in range(a):
-                ratio = system[a, b] / system[a, a]
-                solution[b] -= ratio * solution[a]
-                for c in range(b + 1):
-                    system[b, c] -= ratio * system[a, c]
         for a in range(size):
-            for b in range(a):
-                solution[a] -= system[a, b] * solution[b]
-            solution[a] /= system[a, a]
-        for cell in range(start, stop):
+            target[a] = evidence[rows[start], a]
+        while stop < len(rows) and rows[stop] == rows[start]:
             for a in range(size):
-                values[cell] += unique[columns[cell]] * mix[columns[cell], a] * solution[a]
+                target[a] += values[stop] * mix[columns[stop], a]
+            stop += 1
+        count = stop - start
+        if count <= size:
+            for a in range(count):
+                solution[a] = _dot(mix[columns[start + a]], target)
+                for b in range(a + 1):
+                    system[a, b] = -_dot(mix[columns[start + a]], mix[columns[start + b]])
+                system[a, a] += 1 / unique[columns[start + a]]
+            _solve(system, solution, count)
+            for a in range(count):
+                values[start + a] += solution[a]
+        else:
+            system[:] = 0
+            for a in range(size):
+                system[a, a] = 1
+                for column in columns[start:stop]:
+                    for b in range(a + 1):
+                        system[a, b] -= unique[column] * mix[column, a] * mix[column, b]
+            _solve(system, target, size)
+            for cell in range(start, stop):
+                values[cell] += unique[columns[cell]] * _dot(mix[columns[cell]], target)
         start = stop
+
+
+@compiled_helper
+def _dot(first: Array, second: Array) -> float:
+    total = 0.0
+    for place in range(len(first)):
+        total += first[place] * second[place]
+    return total
+
+
+@compiled_helper
+def _solve(lower: Array, vector: Array, size: int) -> None:
+    """In place, by elimination, for the leading block of a symmetric matrix."""
+    for a in range(size - 1, 0, -1):
+        for b in range(a):
+            ratio = lower[a, b] / lower[a, a]
+            vector[b] -= ratio * vector[a]
+            for c in range(b + 1):
+                lower[b, c] -= ratio * lower[a, c]
+    for a in range(size):
+        for b in range(a):
+            vector[a] -= lower[a, b] * vector[b]
+        vector[a] /= lower[a, a]
 
 
 @compiled

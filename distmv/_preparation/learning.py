@@ -196,6 +196,10 @@ def _learned(
         standardised = (flat.zeroed - mean - sample.regressors @ effects) * gains
         standardised.reshape(-1)[flat.places] = 0
         mix, unique = factor_model(standardised, flat, sample.weights)
-        preparation = replace(preparation, mix=mix * gains[:, None], unique=unique * residual)
+        preparation = replace(
+            preparation,
+            mix=mix * gains[:, None],
+            unique=unique / np.where(gains > 0, gains, 1) ** 2,
+        )
     most_gaps = 0.0 if treatment.is_linear or treatment.is_gram else sums.most_gaps
     return LearnedView(preparation, stats, preparation(gaps, sample.regressors), most_gaps)

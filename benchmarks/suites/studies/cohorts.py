@@ -121,6 +121,7 @@ def _with_absent_rows(name: str, studies: list[tuple[list, list]], count: int) -
                 estimate = model.fit(views).predict(given)[-1]
             took, error = time.perf_counter() - start, np.mean((estimate - test[-1]) ** 2)
             rows.setdefault(label, []).append([took, error, model.score(test)])
+        rows.setdefault("the mean", []).append([0, np.mean(test[-1] ** 2)])
         if find_spec("mofapy2"):
             start, joined = (
                 time.perf_counter(),
