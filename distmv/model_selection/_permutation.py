@@ -22,7 +22,7 @@ from distmv.model_selection._folds import Fold, SearchData, require_enough_units
 from distmv.model_selection._significance.chance import null_bound
 from distmv.model_selection._significance.design import adjusted
 from distmv.model_selection._significance.refit import MOST_AXES, refit_pvalues
-from distmv.model_selection._significance.split import split_pvalues
+from distmv.model_selection._significance.split import beyond_interactions, split_pvalues
 from distmv.model_selection._significance.strata import Layout, Residuals
 from distmv.nonparametric._base import MultiViewEstimator
 from distmv.nonparametric._kernel_model import KernelModel
@@ -178,9 +178,8 @@ def permutation_test(
         held_out, has_view = held_out[is_paired], has_view[:, is_paired]
         scores = [own[is_paired] for own in scores]
     regressors = layout.regressors(held_out)
-    net = [
-        np.zeros(own.shape) for own in scores
-    ]  # a row that lacks a view adds nothing to a product
+    # A row that lacks a view adds nothing to a product.
+    net = [np.zeros(own.shape) for own in scores]
     for out, own, rows in zip(net, scores, has_view, strict=True):
         out[rows] = Residuals.of(regressors[rows]).of_columns(own[rows])
     correlations = weighted_correlations(net, 1.0 * has_view.T)
@@ -191,6 +190,9 @@ def permutation_test(
     pvalues, schemes = np.ones(len(correlations)), []
     if n_refitted < len(pvalues):
         pvalues, schemes = split_pvalues(scores, held_out, layout, count, seed), ["split"]
+        if design is not None and design.confounds and not _is_linear(estimator, views):
+            others = beyond_interactions(scores, held_out, layout, count, seed)
+            pvalues = np.maximum(pvalues, others)
     if n_refitted:
         pvalues[:n_refitted] = refit_pvalues(estimator, views, layout, n_refitted, count, seed)
         schemes.insert(0, "refit")
@@ -211,10 +213,13 @@ def _count_refitted(support: SearchSupport, views: list[View], layout: Layout, c
     if n_rows * sum(row_bytes(view.source) for view in views) > _MOST_BYTES_TO_REFIT:
         return 0
     # A nonlinear view's later directions still hold functions of the earlier components.
-    is_linear = isinstance(estimator, KernelModel) and all(
+    return count if _is_linear(estimator, views) else 1
+
+
+def _is_linear(estimator: Any, views: list[View]) -> bool:
+    return isinstance(estimator, KernelModel) and all(
         kernel.kind.is_linear for kernel in estimator._settings(views).kernels
     )
-    return count if is_linear else 1
 
 
 @dataclass(frozen=True)

@@ -257,3 +257,15 @@ def test_sites_cannot_be_both_held_out_and_removed():
     views, site = cohort(120, 0)[0], np.arange(120) % 12
     with pytest.raises(ValueError, match="confounds is also the groups"):
         cross_val_score(KCCA(), views, confounds=site, groups=site)
+
+
+@pytest.mark.slow
+def test_a_shared_state_times_a_confound_is_no_second_dimension():
+    def pvalue(seed):
+        rng, month = np.random.default_rng(seed), np.arange(400) % 8
+        views = rng.normal(size=(2, 400, 3))
+        views[..., 0] += np.where(rng.random(400) < 0.15 + 0.1 * month, 3, -3)
+        model = KCCA(2, c=None, kernel="rbf", scale=False)
+        return permutation_test(model, list(views), confounds=month, n_permutations=99).pvalues[1]
+
+    assert sum(pvalue(seed) <= 0.05 for seed in range(10)) <= 2

@@ -88,15 +88,6 @@ def one_dimension(simulate: Simulation, rng: np.random.Generator) -> tuple[np.nd
     return views, options
 
 
-def balanced_sites(rng: np.random.Generator) -> tuple[np.ndarray, dict]:
-    """Every site has both states equally often, so removing its mean leaves them two."""
-    site, order = np.arange(240) % 40, rng.permutation(240)
-    spread = rng.uniform(0.5, 1.5, (40, 1))[site]
-    views = series(rng, 0, (40, WIDTH))[:, site] + spread * series(rng, 0, (240, WIDTH))
-    views[:, :, 0] += np.where(np.arange(240) < 120, 2, -2)
-    return views[:, order], {"confounds": site[order]}
-
-
 def pvalues(
     simulate: Simulation, seeds: range, count: int = 1, n_permutations: int = 99, **parameters
 ) -> np.ndarray:
@@ -138,8 +129,6 @@ def significance(inputs: Inputs) -> None:
         print(false_positives(inputs, name, "linear"), flush=True)
     for name in FOR_RBF:
         print(false_positives(inputs, name, "rbf"), flush=True)
-    share = rejections(balanced_sites, FIRST_SEED, inputs.size(400, least=1), 2, kernel="rbf")
-    print(f"40 balanced sites, rbf: component 2: {share:.2%}")
 
 
 def wilks(views: np.ndarray) -> float:

@@ -6,6 +6,7 @@ is studentised, which keeps the level where both views' variances move together,
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 
@@ -15,6 +16,8 @@ from distmv._utils.arrays import Array
 from distmv._utils.jit import compiled
 from distmv.model_selection._significance.pvalues import best_of, rearranged
 from distmv.model_selection._significance.strata import Flips, Layout, Shuffles, Stratum
+
+_MOST_REGRESSORS = 0.9  # as a share of the rows
 
 
 def split_pvalues(
@@ -36,6 +39,27 @@ def split_pvalues(
         flipped = pvalues([replace(stratum, moves=stratum.flips) for stratum in strata])
         found[1:] = np.maximum(found, flipped)[1:]
     return found
+
+
+def beyond_interactions(
+    scores: Sequence[Array], numbers: Array, layout: Layout, n_permutations: int, seed: int
+) -> Array:
+    """P-values that give a component no credit for being an earlier one times a confound.
+
+    Removing a site's mean shifts a shared quantity by the same amount in every view, and a
+    nonlinear model can find that product. It is 0 where too few rows are left to tell.
+    """
+    pvalues, confounds = np.zeros(scores[0].shape[1]), layout.regressors(numbers)[:, 1:]
+    for k in range(1, len(pvalues)):
+        earlier = [own[:, :k] / (own[:, :k].std(axis=0) + 1e-300) for own in scores]
+        products = np.mean(earlier, axis=0)[:, :, None] * confounds[:, None]
+        more = np.hstack([*earlier, products.reshape(len(numbers), -1)])
+        if more.shape[1] + confounds.shape[1] > _MOST_REGRESSORS * len(numbers):
+            break
+        later, wider = [own[:, [k]] for own in scores], replace(layout, more_regressors=more)
+        with suppress(ValueError):  # no stratum has room
+            (pvalues[k],) = split_pvalues(later, numbers, wider, n_permutations, seed)
+    return pvalues
 
 
 def _statistics(scores: Sequence[Array], stratum: Stratum, count: int, seed: list[int]) -> Array:

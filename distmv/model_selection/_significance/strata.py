@@ -122,6 +122,7 @@ class Layout:
     design: Design | None
     groups: Array | None  # numbered from 0
     length: int  # the lag beyond which rows are independent, or 0
+    more_regressors: Array | None = None  # of the rows that are tested
 
     @property
     def unit(self) -> str:
@@ -133,6 +134,8 @@ class Layout:
     def strata(self, numbers: Array, views: Sequence[Array], count: int) -> list[Stratum]:
         """Those strata of these rows that can test `count` components. `views` are of them too."""
         design = self.regressors(numbers)
+        if self.more_regressors is not None:
+            design = np.hstack([design, self.more_regressors])
         if self.groups is not None:
             members = np.unique(self.groups[numbers], return_inverse=True)[1]
             strata = _group_strata(design, self._keys(numbers), members)
