@@ -187,7 +187,8 @@ def replay(inputs: Inputs, name: str, n_rows: int, stored: bool = True) -> Resul
 
     with small_cluster() as client:
         fit(head(views, 8000))
-        return replayed(client, partial(fit, views))
+        result = replayed(client, partial(fit, views))
+    return result.scored(**{"passes": model.n_passes_} if hasattr(model, "n_passes_") else {})
 
 
 @benchmark

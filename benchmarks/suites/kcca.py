@@ -1,5 +1,6 @@
 """Kernel CCA."""
 
+import os
 from functools import partial
 
 from benchmarks.data import UNTUNED, Inputs, head, median_gammas
@@ -107,6 +108,7 @@ def stored_signal(inputs: Inputs, n_rows: int, n_views: int = 2, width: int = 10
         distmv.write_views(
             path, distmv.datasets.make_shared_signal(n_rows, width, n_views=n_views)[0]
         )
+        os.sync()  # or the disk would still be writing during the timed work
     return distmv.open_views(path)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import time
 import warnings
 from functools import partial
@@ -170,6 +171,7 @@ def _stored_cohort(inputs: Inputs, n_rows: int) -> tuple[list, list, dict]:
         rows = rng.random((n_rows, 3), chunks=(views[0].chunks[0], 3))
         others = da.stack([20 + 60 * rows[:, 0], da.floor(10 * rows[:, 1])], axis=1)
         distmv.write_views(path, [*views, *gappy, others, 0.5 + rows[:, 2:]])
+        os.sync()
     *views, confounds, weights = distmv.open_views(path)
     return views[:2], views[2:], {"confounds": confounds, "sample_weight": weights[:, 0]}
 
