@@ -44,8 +44,9 @@ class Terms:
             line = (values - self.span.mean()) * (4 / (np.ptp(self.span) or 1))
             parts.append(_one_in_each_row(line, np.zeros(len(line), int), 1))
         if self.knots is not None:
-            inside = np.clip(values, self.knots[0], self.knots[-1])
-            parts.append(_SPLINE * BSpline.design_matrix(inside, self.knots, 3, extrapolate=True))
+            knots = np.array(self.knots.tolist())  # SciPy refuses an array as a worker receives it
+            inside = np.require(np.clip(values, knots[0], knots[-1]), np.float64, "CAW")
+            parts.append(_SPLINE * BSpline.design_matrix(inside, knots, 3, extrapolate=True))
         if self.levels is not None:
             places = np.minimum(np.searchsorted(self.levels, values), len(self.levels) - 1)
             is_known = self.levels[places] == values

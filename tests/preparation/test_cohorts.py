@@ -11,7 +11,7 @@ from sklearn.preprocessing import FunctionTransformer
 from distmv.model_selection import GridSearchCV, cross_val_score, cross_validate
 from distmv.model_selection._permutation import permutation_test
 from distmv.nonparametric import KCCA, ManifoldCCA
-from tests.samples import assert_same_scores
+from tests.samples import assert_same_scores, lazy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no better than chance")
 
@@ -269,3 +269,12 @@ def test_a_shared_state_times_a_confound_is_no_second_dimension():
         return permutation_test(model, list(views), confounds=month, n_permutations=99).pvalues[1]
 
     assert sum(pvalue(seed) <= 0.05 for seed in range(10)) <= 2
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_cohort_on_a_cluster(kernel, cluster, small_blocks):
+    views, clinic = cohort(300, 0, 1, patchy=0.3)
+    options = {"confounds": clinic, "sample_weight": 1 + np.arange(300) % 3}
+    model = KCCA(c=0.5, kernel=kernel, scale=False, solver="nystroem", rank=40, missing="allow")
+    expected = model.fit_transform(views, **options)
+    assert_same_scores(model.fit_transform(lazy(views), **options), expected)
