@@ -45,7 +45,7 @@ class Terms:
             parts.append(_one_in_each_row(line, np.zeros(len(line), int), 1))
         if self.knots is not None:
             knots = np.array(self.knots.tolist())  # SciPy refuses an array as a worker receives it
-            inside = np.require(np.clip(values, knots[0], knots[-1]), np.float64, "CAW")
+            inside = np.require(np.clip(values, knots[0], knots[-1]), np.float64, ["C", "A", "W"])
             parts.append(_SPLINE * BSpline.design_matrix(inside, knots, 3, extrapolate=True))
         if self.levels is not None:
             places = np.minimum(np.searchsorted(self.levels, values), len(self.levels) - 1)
