@@ -4,15 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distmv._knn.boxes import BoxTree
+from distmv._knn.boxes import NO_KEY, POSITION_BITS, BoxTree
 from distmv._knn.points import Points
 from distmv._nca.data.rows import Block
 from distmv._utils.arrays import Array, HoldsArrays
 from distmv._utils.caching import cached_property
+from distmv._utils.jit import compiled
 
 # In order of preference, where they do about equally well.
 _VOTES: list[str | int] = ["soft", 5, 9, 15, 3, 1, 25, 45, 75, 125]
 MOST_POLLED = 125
+_MIXER = np.uint32(0x9E3779B1)
 _JUDGING_NEIGHBORS = 15
 # The soft vote is judged on the nearest rows only if the last of them has less of it than this.
 _NEGLIGIBLE_SHARE = 1e-3
@@ -39,23 +41,45 @@ class Poll(HoldsArrays):
 @dataclass(frozen=True)
 class VoterIndex(HoldsArrays):
     tree: BoxTree
+    keys: Array
     labels: Array
-    weights: Array
+    weights: Array  # empty if all are 1
 
     @classmethod
     def of(cls, voters: Block, first: int = 0) -> "VoterIndex":
         # Ties go by a hash of the row number, or they would favour a sorted table's first class.
-        places = np.arange(len(voters.labels))
-        keys = ((first + places) * 0x4F1BBCDD % 2**31) << 32 | places
-        tree = BoxTree.of(Points.of(voters.rows, 0, voters.copies), keys)
-        return cls(tree, voters.labels, voters.weights)
+        keys = np.arange(first, first + len(voters.labels), dtype=np.uint32) * _MIXER
+        voters = voters.take(order := np.argsort(keys))
+        tree = BoxTree.of(Points.of(voters.rows, 0, voters.copies))
+        return cls(tree, keys[order], voters.labels, np.exp2(voters.log_weights))
 
     def poll(self, queries: Points, count: int) -> Poll:
         found = self.tree.nearest(queries, count)
-        is_filled = found.distances < np.inf
-        places = (found.numbers & 0xFFFFFFFF) * is_filled
-        weights = self.weights[places] * is_filled
-        return Poll(found.distances, found.numbers, self.labels[places], weights)
+        keys, labels = (part.take(found.numbers, mode="clip") for part in (self.keys, self.labels))
+        weights = (found.distances < np.inf).astype(np.float64)
+        if len(self.weights):
+            weights *= self.weights.take(found.numbers, mode="clip")
+        return Poll(found.distances, keys, labels, weights)
+
+    def votes(self, queries: Array, count: int, n_classes: int) -> Array:
+        """The tally of a poll, which is all that is needed where there are no other voters."""
+        votes = np.zeros((len(queries), n_classes))
+        _add_votes(self.tree.nearest_keys(queries, count), self.labels, self.weights, votes)
+        return votes
+
+
+@compiled
+def _add_votes(keys: Array, labels: Array, weights: Array, votes: Array) -> None:
+    theirs = np.empty(keys.shape[1], labels.dtype)
+    for row in range(len(keys)):
+        for rank in range(
+            keys.shape[1]
+        ):  # reads that miss the cache overlap in a loop of their own
+            theirs[rank] = labels[min(keys[row, rank] & POSITION_BITS, len(labels) - 1)]
+        for rank in range(keys.shape[1]):
+            if keys[row, rank] != NO_KEY:
+                weight = weights[keys[row, rank] & POSITION_BITS] if len(weights) else 1.0
+                votes[row, theirs[rank]] += weight
 
 
 def tally(labels: Array, weights: Array, n_classes: int) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from operator import add
+from operator import add, itemgetter
 from typing import Any
 
 import numpy as np
@@ -130,10 +130,15 @@ class Voters:
             queries = map_blocks(
                 _soft_queries, projection, read, read.rows, weighted, self._precision
             )
-            votes = reduce_against(_soft_vote, _merge_votes, voters, queries, self.n_classes)
+            merged = reduce_against(_soft_vote, _merge_votes, voters, queries, self.n_classes)
+            votes = map_blocks(itemgetter(1), merged, inline=True)
+        elif self._fit_in_memory:
+            index = self._blocks(graph, soft=False).only()
+            constants = int(vote), self.n_classes
+            votes = map_blocks(_vote, projection, index, read, read.rows, *constants, inline=True)
         else:
             polls = self._polls(map_blocks(_new_points, projection, read, read.rows), int(vote))
-            votes = map_blocks(_nearest_vote, polls, self.n_classes)
+            votes = map_blocks(_tally, polls, self.n_classes, inline=True)
         return map_blocks(finish, votes).to_array(row_shape, dtype, lazy=is_lazy(view.source))
 
 
@@ -166,8 +171,19 @@ def _poll(index: VoterIndex, queries: Points, count: int) -> Poll:
     return index.poll(queries, count)
 
 
-def _nearest_vote(poll: Poll, n_classes: int) -> _Votes:
-    return poll.distances[:, :1], tally(poll.labels, poll.weights, n_classes)
+def _tally(poll: Poll, n_classes: int) -> Array:
+    return tally(poll.labels, poll.weights, n_classes)
+
+
+def _vote(
+    projection: Projection,
+    index: VoterIndex,
+    blocks: list[Rows],
+    rows: slice,
+    count: int,
+    n_classes: int,
+) -> Array:
+    return index.votes(projection.checked(blocks[0], "X", rows.start), count, n_classes)
 
 
 def _soft_queries(
@@ -190,9 +206,11 @@ def _merge_votes(first: _Votes, second: _Votes) -> _Votes:
     return nearest, ours + theirs
 
 
-def _shares(votes: _Votes) -> Array:
-    return np.asarray(votes[1] / votes[1].sum(axis=1, keepdims=True))
+@stage("classifying")
+def _shares(votes: Array) -> Array:
+    return np.asarray(votes / votes.sum(axis=1, keepdims=True))
 
 
-def _winners(votes: _Votes) -> Array:
-    return np.asarray(votes[1].argmax(axis=1))
+@stage("classifying")
+def _winners(votes: Array) -> Array:
+    return np.asarray(votes.argmax(axis=1))
