@@ -10,7 +10,7 @@ import numpy as np
 
 from distmv._blocks.sources import Reader
 from distmv._data.views import as_view
-from distmv._importers.table_options import TableOptions
+from distmv._importers.table_options import TableOptions, join_of
 from distmv._storage.commit import fill_store
 from distmv._storage.location import Location, PathLike
 from distmv._storage.views import metadata_entries, view_entries
@@ -48,6 +48,7 @@ def import_files(
     drop: Sequence[str] = (),
     transpose: bool | Sequence[str] = False,
     keep_common: bool = False,
+    keep_all: bool = False,
     missing: str = "error",
     keep_na: bool = False,
     dtype: str | None = None,
@@ -88,6 +89,9 @@ def import_files(
     keep_common : bool, default=False
         Whether to keep only the IDs that every table has. Otherwise, tables whose IDs differ are
         refused.
+    keep_all : bool, default=False
+        Whether to keep every ID that any view has. A sample that a table lacks gets a row of NaN
+        there, which a model with ``missing="allow"`` takes for an absent view.
     missing : {"error", "allow"}, default="error"
         "allow" stores NaN for a table's features that are empty, ``NA``, ``?`` or the like.
     keep_na : bool, default=False
@@ -144,6 +148,7 @@ def import_files(
         decimal=decimal,
         thousands=thousands,
     )
+    join = join_of(keep_common, keep_all)
     _require_consistent(array_paths, table_paths, metadata, transpose, options)
     versions = {file: _version(file) for file in array_paths.values()}
     arrays = {name: _NpyRows(file) for name, file in array_paths.items()}
@@ -165,7 +170,7 @@ def import_files(
             records = write_members(folder, sources, write_id)
             if tables is not None:
                 n_files = len(paths) + (metadata is not None)
-                streams = tables.streams(members, column_members, n_files, keep_common)
+                streams = tables.streams(members, column_members, n_files, join)
                 for stream in streams:
                     if (first := next(stream, None)) is not None:  # else it only had to agree
                         records |= append_members(folder, chain([first], stream), write_id)
@@ -186,7 +191,8 @@ def import_files(
             return records
 
         content: dict[str, Any] = {"views": views, "metadata": columns}
-        content |= {"id_column": id_column, "label_column": label_column, "missing": missing}
+        content |= {"id_column": id_column, "label_column": label_column}
+        content["missing"] = "allow" if keep_all else missing
         names = [*members.values(), *column_members.values(), "labels", "index"]
         location = Location.of(path, storage_options)
         fill_store(location, "views", content, names, fill, overwrite=overwrite)

@@ -78,7 +78,7 @@ def open_metadata(
     Returns
     -------
     pandas.DataFrame of shape (n_rows, n_columns)
-        Its index is the store's row IDs. A gap is NaN among numbers, and None among text.
+        Its index is the store's row IDs. A gap is NaN, NaT or None, by the column's type.
 
     See Also
     --------

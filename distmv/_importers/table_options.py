@@ -35,3 +35,10 @@ class TableOptions:
         given = (self.id_column, self.label_column, *self.metadata_columns, *self.drop)
         names = {name.casefold() for name in given if name}
         return any(cell.strip().casefold() in names for cell in cells)
+
+
+def join_of(keep_common: bool, keep_all: bool) -> str:
+    """The same choice, as `open_views` names it."""
+    if keep_common and keep_all:
+        raise ValueError("Pass either --keep-common or --keep-all, and not both.")
+    return "inner" if keep_common else "outer" if keep_all else "exact"

@@ -17,6 +17,7 @@ _OPTIONS = {
     "overwrite=True": "--overwrite",
     'missing="allow"': "--missing allow",
     'join="inner"': "--keep-common",
+    'join="outer"': "--keep-all",
 }
 
 

@@ -56,7 +56,7 @@ def _write(
     shapes = {
         name: {"shape": list(view.shape), "dtype": str(view.dtype)} for name, view in views.items()
     }
-    return {"written": path, "views": shapes}
+    return {"written": path, "is_table": bool(table_suffix(path)), "views": shapes}
 
 
 def _scores(model: Any, data: Data) -> list[Any]:
@@ -133,7 +133,13 @@ def score(arguments: Namespace, options: dict[str, Any]) -> Result:
     with open_data(arguments, options, model, needs_labels=not is_multi_view(model)) as data:
         if is_multi_view(model):
             correlations = distmv.metrics.correlations(_scores(model, data))
-            return {"score": float(correlations.mean()), "correlations": correlations.tolist()}
+            result: Result = {
+                "score": float(correlations.mean()),
+                "correlations": correlations.tolist(),
+            }
+            if np.allclose(correlations, model.correlations_, rtol=0, atol=1e-6):
+                result["note"] = "These are the training rows, which correlate even if noise."
+            return result
         labels, as_text = data.labels(needed=True), model.classes_.dtype.kind in "OU"
         if as_text != (labels.dtype.kind in "OU"):  # --label keeps as text what metadata does not
             labels = labels.astype("U32" if as_text else np.float64)
@@ -148,12 +154,18 @@ def _require_every_view(model: Any, data: Data, what: str) -> None:
             raise ValueError(f"{what} refits the model, and so needs its view {name!r} too.")
 
 
+def search_over(model: Any, grid: dict[str, list[Any]], cv: int, n_iter: int | None) -> Any:
+    if n_iter is None:
+        return distmv.model_selection.GridSearchCV(model, grid, cv=cv)
+    return distmv.model_selection.RandomizedSearchCV(model, grid, n_iter=n_iter, cv=cv)
+
+
 def test(arguments: Namespace, options: dict[str, Any]) -> Result:
     model = _load(arguments, options)
     with open_data(arguments, options, model) as data:
         _require_every_view(model, data, "The test")
         found = distmv.model_selection.permutation_test(
-            model,
+            search_over(model, **model.search_) if hasattr(model, "search_") else model,
             data.views,
             n_permutations=arguments.n_permutations,
             **data.design(with_groups=True),
@@ -165,6 +177,7 @@ def test(arguments: Namespace, options: dict[str, Any]) -> Result:
         "units": found.units,
         "confounds": data.confounds,
         "groups": data.groups,
+        "searched": list(getattr(model, "search_", {}).get("grid", ())),
     }
 
 

@@ -120,6 +120,7 @@ def _tables(command: argparse.ArgumentParser) -> None:
     columns: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN"}
     add("--id", dest="id_column", **column, help="pair rows by it (default: by position)")
     add("--keep-common", action="store_true", help="keep only the IDs that every table has")
+    add("--keep-all", action="store_true", help="keep samples that lack a view, too")
     add("--label", "--labels", dest="label_column", **column, help="the column of class labels")
     add("--metadata", action=_Once, metavar="FILE", help="a table of labels, groups and confounds")
     add("--metadata-column", dest="metadata_columns", **columns, help="not a feature; repeatable")

@@ -117,17 +117,17 @@ def _fit(arguments: Namespace, options: dict[str, Any]) -> Result:
 
 
 def _search(arguments: Namespace, options: dict[str, Any]) -> Result:
-    model, selection = _estimator(arguments), distmv.model_selection
+    model = _estimator(arguments)
     grid: dict[str, list[Any]] = {}
     for name, values in arguments.grid:
         grid.setdefault(name, []).extend(values if isinstance(values, list) else [values])
-    search = selection.GridSearchCV(model, grid, cv=arguments.cv)
-    if arguments.n_iter is not None:
-        search = selection.RandomizedSearchCV(model, grid, n_iter=arguments.n_iter, cv=arguments.cv)
+    settings = {"grid": grid, "cv": arguments.cv, "n_iter": arguments.n_iter}
+    search = _applying.search_over(model, **settings)
     _check_output(arguments, options)
     with open_data(arguments, options, model) as data:
         given, design = _fit_arguments(model, data, arguments), data.design(with_groups=True)
         search.fit(*given, **design, checkpoint=_checkpoint(arguments, options))
+        search.best_estimator_.search_ = settings  # a test has to repeat the choice
         saved = _save(search.best_estimator_, data, arguments, options)
     results = search.cv_results_
     scores = zip(results["params"], results["mean_test_score"].tolist(), strict=True)

@@ -14,8 +14,11 @@ import distmv
 from distmv._data.row_ids import id_source
 from distmv._data.views import as_table
 from distmv._importers.metadata import import_record, open_column
+from distmv._importers.table_options import join_of
 from distmv.cli._files import ONLY_FOR_FILES, for_model, import_settings, is_store, named_files
 from distmv.cli._matching import fitted_columns, in_fitted_order, is_multi_view, matching_views
+
+_FEW_CATEGORIES = 12  # so few numbers enter a model as categories in any case
 
 
 @contextmanager
@@ -76,7 +79,7 @@ class Data:
         groups: str | None,
     ) -> None:
         self._stores, self._options, self._model = stores, options, model
-        self._join = "inner" if arguments.keep_common else "exact"
+        self._join = join_of(arguments.keep_common, arguments.keep_all)
         self._label, self.confounds, self.groups = label, confounds, groups
         self._is_label_given = arguments.label_column is not None
         records = [import_record(store, options) for store in stores]
@@ -85,7 +88,7 @@ class Data:
         self.label_column = label or next(
             filter(None, (r.get("label_column") for r in records)), None
         )
-        self.allows_gaps = any(record.get("missing") == "allow" for record in records)
+        self.allows_gaps = arguments.keep_all or any(r.get("missing") == "allow" for r in records)
         found = [distmv.describe(store, storage_options=options) for store in stores]
         self._has_labels = any(each.labels is not None for each in found)
         stored = {name: columns for each in found for name, columns in each.columns.items()}
@@ -149,6 +152,8 @@ class Data:
     def design(self, *, with_groups: bool) -> dict[str, Any]:
         """The keywords `confounds` and `groups`, where there are any."""
         design = {"confounds": self._whole_columns(self.confounds)} if self.confounds else {}
+        for name in self.confounds:
+            _refuse_numbers_as_text(name, design["confounds"][name])
         if with_groups and self.groups is not None:
             design["groups"] = self._whole_columns([self.groups])[self.groups]
         return design
@@ -164,3 +169,16 @@ class Data:
                 "row out of the metadata and import with --keep-common."
             )
         return frame
+
+
+def _refuse_numbers_as_text(name: str, values: Any) -> None:
+    """One stray cell would make a category of each age. Digits alone are codes, and may be text."""
+    texts = [value for value in values.unique() if isinstance(value, str)]
+    others = [text for text in texts if not re.fullmatch(r"[-+]?\d+([.,]\d+)?", text)]
+    if len(texts) > _FEW_CATEGORIES and 5 * len(others) < len(texts):
+        for text in (*others, *[t for t in texts if "," in t], *[t for t in texts if "." in t]):
+            raise ValueError(
+                f"The confound {name!r} holds numbers, but was stored as text because of cells "
+                f"such as {text!r}. Mend those, or pass --decimal. If its values are categories, "
+                "start each with a letter."
+            )

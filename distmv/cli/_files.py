@@ -44,7 +44,7 @@ def named_files(words: Sequence[str]) -> dict[str, str]:
 
 
 def import_settings(arguments: Namespace) -> dict[str, Any]:
-    names = (*ONLY_FOR_FILES, "id_column", "label_column", "keep_common")
+    names = (*ONLY_FOR_FILES, "id_column", "label_column", "keep_common", "keep_all")
     return {name: getattr(arguments, name) for name in names} | {
         "missing": arguments.missing or "error",
         "transpose": arguments.transpose or arguments.transpose_view or False,

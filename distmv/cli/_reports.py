@@ -14,7 +14,8 @@ def report(arguments: Namespace, result: Result) -> str:
         lines = _test_report(result)
     elif "written" in result:
         n_rows = next(iter(result["views"].values()))["shape"][0]
-        lines = [f"Wrote {n_rows:,} rows to {_short(result['written'])}."]
+        kind = "table" if result["is_table"] else "Zarr store"
+        lines = [f"Wrote {n_rows:,} rows to the {kind} {_short(result['written'])}."]
     else:
         lines = _lines({key: value for key, value in result.items() if key != "warnings"})
     return "\n".join(lines)
@@ -50,12 +51,14 @@ def _test_report(result: Result) -> list[str]:
     pvalues = result["pvalues"]
     columns = {"component": list(range(len(pvalues))), "p-value": pvalues}
     lines = _table(columns | {"held-out correlation": result["correlations"]})
-    count = sum(pvalue < 0.05 for pvalue in pvalues)
+    count = sum(pvalue <= 0.05 for pvalue in pvalues)
     net = f", net of {_short(result['confounds']).strip('[]')}" if result["confounds"] else ""
     return [
         *lines,
         f"At the 5% level, the views share {count} of these {len(pvalues)} dimensions{net}.",
-        f"The test rearranged {result['units']}.",
+        f"The test rearranged {result['units']}"
+        + ", and repeated the search on half of them" * bool(result["searched"])
+        + ".",
     ]
 
 

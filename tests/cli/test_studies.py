@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import distmv
 from distmv.cli import main
-from distmv.model_selection import permutation_test
+from distmv.model_selection import GridSearchCV, permutation_test
 from distmv.nonparametric import KCCA
 
 IDS = pd.Index([f"s{row}" for row in range(80)], name="sample")
@@ -156,6 +156,34 @@ def test_gaps_that_the_import_allowed(run):
     )
     run("loadings m s l.csv")
     assert (read("l.csv").loading_0.abs() > 0.7).all()
+
+
+def test_samples_that_lack_a_view(run):
+    PROTEIN[20:].to_csv("protein.csv")
+    expected = KCCA(missing="allow").fit([RNA, PROTEIN[20:].reindex(IDS)]).correlations_
+    for name in ("rna", "protein"):
+        run(f"import {name}.zarr {name}.csv --id sample")
+    assert "--keep-all" in run("fit kcca rna.zarr protein.zarr m")
+    for data in ("rna.zarr protein.zarr", "rna.csv protein.csv --id sample"):
+        line = f"fit kcca {data} --keep-all --overwrite".replace(" --", " m --", 1)
+        assert_allclose(run(line)["correlations"], expected)
+
+
+def test_a_searched_model_is_tested_by_searching_again(run):
+    run(f"import s {FILES}")
+    run("search kcca s m --grid c=0.01,0.9 --cv 3")
+    search = GridSearchCV(KCCA(), {"c": [0.01, 0.9]}, cv=3)
+    found, expected = run("test m s"), permutation_test(search, [RNA, PROTEIN])
+    assert found["scheme"] == expected.scheme == "split"
+    assert_allclose(found["correlations"], expected.correlations)
+    assert "training rows" in run("score m s")["note"]
+
+
+def test_a_stray_cell_does_not_make_categories_of_a_confound(run):
+    CLINIC.assign(age=[">89", *CLINIC.age[1:].round()]).to_csv("clinic.csv")
+    with warnings.catch_warnings(action="ignore"):
+        run(f"import s {FILES}")
+    assert "because of cells such as '>89'" in run("fit kcca s m --confounds age")
 
 
 def test_a_fit_ends_with_a_summary(run, capsys):

@@ -86,7 +86,11 @@ def test_files_as_people_save_them(tmp_path, text, options):
         (["s1,s2\n1.5,2\n3,4\n"], {"transpose": True}, "must name the features"),
         (["s1,1,2,x\ns2,3,4,y\n"], {}, "--header or --no-header"),
         (['e\n"[1, 2]"\n"[1, 2, 3]"\n'], {}, "row 2, has a list of 3 numbers"),
-        ([",a\n0,5\n1,6\n"], {}, "column with no name.*--drop column0"),
+        ([",a\n1,5\n0,6\n"], {}, "column with no name.*--drop column0"),
+        (["a,Sample_ID\n.5,101\n2,102\n"], {}, "'Sample_ID' .* seems to hold IDs.*--id"),
+        (["mouse,a\n7,1\n9,2\n", "mouse,b\n9,1\n7,2\n"], {}, "number their rows in 'mouse'"),
+        (["gene,Length,s1\nCD4,900,2\n"], {"transpose": True}, "no sample. Pass --drop 'Length'"),
+        (["id,s1\nLabel,a\nCD4,2\n"], {"transpose": True}, "holds 'a'.* its row .* --drop"),
         (["1,2\n3,4\n"], {}, "--header or --no-header"),
         ([CLEAN + "10,1\n"], NAMED, "a row of 2 cells where its header has 4: '10,1'"),
         (["a,b\n" + "1,2\n" * 50 + "\nmean,sd,n\n1,2,3\n"], {}, "a footer or a second table"),
@@ -236,3 +240,19 @@ def test_a_file_that_changes_during_its_import_is_refused(tmp_path, monkeypatch)
     with pytest.raises(OSError, match=r"a\.npy changed while it was being imported"):
         distmv.import_files(tmp_path / "store", {"a": tmp_path / "a.npy"})
     assert not (tmp_path / "store").exists()
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_nameless_count_of_the_rows_is_left_out(tmp_path, start):
+    assert imported(tmp_path, [f",a\n{start},5\n{start + 1},6\n"])[0].tolist() == [[5], [6]]
+
+
+def test_features_that_only_resemble_ids(tmp_path):
+    views = imported(tmp_path, ["x,lipid,id\n1,2,.5\n2,3,1\n", "x\n2\n3\n"])
+    assert np.hstack(views).tolist() == [[1, 2, 0.5, 2], [2, 3, 1, 3]]
+
+
+def test_a_sparse_matrix_is_not_taken_for_a_table(tmp_path):
+    (file := tmp_path / "matrix.mtx").write_text("%%MatrixMarket\n3 2 2\n1 1 5\n2 2 1\n")
+    with pytest.raises(ValueError, match="lists a sparse matrix's entries"):
+        distmv.import_files(tmp_path / "s", {"a": file}, header=False)

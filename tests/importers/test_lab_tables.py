@@ -63,6 +63,12 @@ def test_turned_tables_with_numbered_samples_gaps_and_dropped_features(tmp_path)
     assert distmv.describe("store").index.compute().tolist() == ["101", "102"]
 
 
+def test_turned_tables_with_comments_and_text(tmp_path):
+    text = "# Made from biom file\n#OTU ID\ts1\ts2\ttaxon\ngroup\ta\tb\tx y\no1\t1\t2\tk; p\n"
+    (view,) = imported(tmp_path, [text], transpose=True, drop=["taxon", "group"])
+    assert view.tolist() == [[1], [2]]
+
+
 @pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip"])
 def test_compressed_files(suffix):
     FRAME.to_csv(f"a.csv.{suffix}")
@@ -174,9 +180,13 @@ def test_metadata_keeps_its_names_types_and_gaps(kind):
 def test_dates_and_stray_text_in_metadata():
     FRAME.to_csv("a.csv")
     dates = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=60)}, FRAME.index)
-    dates.to_parquet("m.parquet")
-    stored(["a.csv"], id_column="id", metadata="m.parquet")
-    assert_array_equal(distmv.open_metadata("s"), dates)
+    for kind in ("parquet", "csv"):
+        getattr(dates, f"to_{kind}")(f"m.{kind}")
+        stored(["a.csv"], id_column="id", metadata=f"m.{kind}")
+        assert_array_equal(distmv.open_metadata("s"), dates)
+    FRAME[["gene0"]].to_csv("m.csv", sep=";", decimal=",")
+    with pytest.warns(UserWarning, match="Does it need --decimal"):
+        stored(["a.csv"], id_column="id", metadata="m.csv")
     pd.DataFrame({"age": [*range(59), "4o"]}, FRAME.index).to_csv("m.csv")
     with pytest.warns(UserWarning, match=r"'age' .* holds numbers, except in 1 of"):
         stored(["a.csv"], id_column="id", metadata="m.csv")
@@ -189,6 +199,36 @@ def test_samples_that_the_metadata_lacks():
         stored(["a.csv"], id_column="id", metadata="m.csv")
     kept = stored(["a.csv"], id_column="id", metadata="m.csv", keep_common=True)
     assert_all_equal(kept, FRAME[10:])
+
+
+def test_metadata_of_other_samples_does_not_decide_the_types(tmp_path):
+    FRAME.to_csv("a.csv")
+    rows = [f"s{row},{row}" for row in range(60)][::-1]
+    others = [f"other{row},unknown" for row in range(100)]
+    (tmp_path / "m.csv").write_text("\n".join(["id,age", "#q2:types,numeric", *others, ",", *rows]))
+    stored(["a.csv"], id_column="id", metadata="m.csv")
+    assert distmv.open_metadata("s").age.tolist() == list(range(60))
+
+
+def test_keeping_samples_that_lack_a_view():
+    parts = [FRAME[10:30], FRAME[:50].sample(frac=0.6, random_state=0), FRAME[45:][::-1]]
+    parts[0].to_csv("a.csv")
+    parts[1].to_parquet("b.parquet")
+    parts[2].T.to_csv("c.csv")
+    FRAME[["gene0"]].to_csv("m.csv")
+    paths, options = ["a.csv", "b.parquet", "c.csv"], {"id_column": "id", "transpose": ["c"]}
+    with pytest.raises(ValueError, match="--keep-all"):
+        stored(paths, **options)
+    views = stored(paths, keep_all=True, metadata="m.csv", **options)
+    ids = pd.concat(parts).index.unique()
+    for view, part in zip(views, parts, strict=True):
+        assert_all_equal([view], part.reindex(ids))
+    assert_array_equal(distmv.open_metadata("s").gene0, FRAME.gene0[ids])
+    with pytest.raises(ValueError, match=r"a\.csv lacks the ID .* --metadata"):
+        stored(paths, keep_all=True, metadata_columns=["gene1"], **options)
+    parts[0].to_csv("m.csv")
+    with pytest.raises(ValueError, match=r"which m\.csv lacks"):
+        stored(paths, keep_all=True, metadata="m.csv", **options)
 
 
 def write_parts(folder, names, frame):

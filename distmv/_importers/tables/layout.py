@@ -81,15 +81,18 @@ def _rows(lines: list[str], dialect: Dialect, first: int = 0) -> list[_Row]:
     return rows
 
 
+def _without_comments(rows: list[_Row]) -> list[_Row]:
+    return [row for row in rows if not row.cells[0].startswith(COMMENTS)] or rows
+
+
 def _usual_width(rows: list[_Row]) -> int:
-    plain = [row for row in rows if not row.cells[0].startswith(COMMENTS)] or rows
-    widths = Counter(len(row.cells) for row in plain)
+    widths = Counter(len(row.cells) for row in _without_comments(rows))
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
 def _evenness(rows: list[_Row]) -> float:
     """The share of rows with the usual number of cells, or 0 if that number is 1."""
-    width = _usual_width(rows)
+    width, rows = _usual_width(rows), _without_comments(rows)
     return sum(len(row.cells) == width for row in rows) / len(rows) if width > 1 else 0
 
 

@@ -11,6 +11,14 @@ from distmv._storage.location import natural_order
 # Such a table keeps the files of its earlier versions, and only its log says which rows are live.
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 _PARQUET_SUFFIXES = {".parquet", ".pq", ".parq"}
+_OTHER_FORMATS = {
+    (".h5ad", ".h5mu", ".zarr"): "needs no import: give it wherever a store is asked for.",
+    (".xlsx", ".xls", ".ods"): "is a spreadsheet. Save its table as CSV first.",
+    (".mtx", ".mtx.gz"): "lists a sparse matrix's entries. Save it with anndata, as .h5ad.",
+    (".npz", ".mat", ".rds", ".rdata", ".h5", ".feather", ".json", ".arff"): (
+        "is in a format that cannot be imported. Save each table as CSV, Parquet or .npy."
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -42,10 +50,9 @@ class Parts:
 
 
 def find_parts(path: Path) -> Parts:
-    if path.suffix in (".h5ad", ".h5mu", ".zarr"):
-        raise ValueError(f"{path} needs no import: give it wherever a store is asked for.")
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise ValueError(f"{path} is a spreadsheet. Save its table as CSV first.")
+    for suffixes, reason in _OTHER_FORMATS.items():
+        if path.name.lower().endswith(suffixes):
+            raise ValueError(f"{path} {reason}")
     if path.is_file():
         return Parts(path, path.parent, [path])
     if path.is_dir():

@@ -9,7 +9,7 @@ import numpy as np
 from distmv._importers.table_options import TableOptions
 from distmv._importers.tables.pairing import paired_batches
 from distmv._importers.tables.parts import find_parts
-from distmv._importers.tables.table import Batch, Table, open_reader
+from distmv._importers.tables.table import ID_ADVICE, Batch, Table, open_reader
 from distmv._importers.tables.transposed import TransposedTable
 from distmv._importers.tables.workspace import Workspace
 from distmv._utils.arrays import Array
@@ -35,6 +35,7 @@ class Tables:
                 table = Table(parts, reader, options, workspace, is_metadata=name is None)
                 self._tables[name] = table
         self._label_digests: set[str] = set()
+        self._numberings: list[tuple[str, float]] = []  # first columns that could be IDs, with sums
         # The table and the place of each column of metadata. The first to have a name gives it.
         self.metadata: dict[str, tuple[Table, int]] = {}
         for table in self._tables.values():
@@ -73,12 +74,12 @@ class Tables:
             )
 
     def streams(
-        self, members: Mapping[str, str], metadata: Mapping[str, str], n_files: int, common: bool
+        self, members: Mapping[str, str], metadata: Mapping[str, str], n_files: int, join: str
     ) -> list[Iterator[dict[str, Array]]]:
         """For each table, batches of its rows by the members of the store that they go to."""
         tables = list(self._tables.values())
         if len(tables) == n_files > 1 and all(table.has_ids for table in tables):
-            rows = paired_batches(tables, self._workspace, keep_common=common)
+            rows = paired_batches(tables, self._workspace, join)
         else:
             for table in tables if n_files > 1 else ():
                 if table.has_ids:
@@ -91,7 +92,7 @@ class Tables:
                         f"{table.path} {table.disorder}. Pass --id to pair its rows with those of "
                         "the other files."
                     )
-            rows = [table.batches() for table in tables]
+            rows = [self._noting_numbering(table) for table in tables]
         streams, written = [], set[str]()
         for (name, table), batches in zip(self._tables.items(), rows, strict=True):
             roles = {"index"} if table.has_ids else set()
@@ -105,6 +106,18 @@ class Tables:
                     targets[place] = metadata[title]
             streams.append(self._stream(table, batches, targets))
         return streams
+
+    def _noting_numbering(self, table: Table) -> Iterator[Batch]:
+        """The table's rows. IDs that were not named show as the same numbers in two tables."""
+        total, could_be_ids = 0.0, len(self._tables) > 1 and table.features.places[:1] == [0]
+        for batch in table.batches():
+            if could_be_ids:
+                first = batch["values"][:, 0]
+                could_be_ids = not (first % 1).any() and len(np.unique(first)) == len(first)
+                total += first.sum(dtype=np.float64)
+            yield batch
+        if could_be_ids:
+            self._numberings.append((table.titles[0], total))
 
     def _stream(
         self, table: Table, batches: Iterator[Batch], targets: Mapping[str | int, str]
@@ -136,6 +149,8 @@ class Tables:
                 "The files have empty rows in different places, so their rows do not pair by "
                 "position. Pass --id, or remove those samples from every file."
             )
+        for name, _ in (own for own in self._numberings if self._numberings.count(own) > 1):
+            raise ValueError(f"Two tables number their rows in {name!r}. {ID_ADVICE.format(name)}")
         if len(self._label_digests) > 1:
             raise ValueError(
                 f"The tables disagree in {self._options.label_column!r}, so their rows do not pair."

@@ -26,7 +26,13 @@ from distmv._utils.arrays import Array
 # Rows by what they hold: "values", "index", "labels", or the place of a column of metadata.
 Batch = dict[str | int, Array]
 TRANSPOSE_ADVICE = "If the features are in rows, pass --transpose."
+ID_ADVICE = (
+    "Pass --id {0!r} to pair the rows by it, or --drop {0!r}. If it is a feature, rename it."
+)
 _NO_REMEDY = re.compile(r"(not a number|a name|no numbers)\.$")
+_NAME_OF_IDS = re.compile(
+    r"(?i)(.*[\W_])?id|[efi]id|seqn|index|(sample|subj(ect)?|patient|participant)(id)?"
+)
 _FAULTS = (duckdb.Error, pa.ArrowException, OSError, EOFError, UnicodeError, lzma.LZMAError)
 
 
@@ -80,6 +86,7 @@ class Table:
         self.titles = column_titles(reader)
         # For each row of separators, as spreadsheets save an empty one, the data rows before it.
         self.empty_rows: set[int] = set()
+        self._first_count = 1
         self.named = self._named_places()
         self.has_ids = "index" in self.named
         drop, asked = set(options.drop), set(options.metadata_columns)
@@ -119,8 +126,9 @@ class Table:
                 named[role] = 0  # row names, as pandas and R write them
             elif role == "index":
                 raise ValueError(
-                    f"{self.path} has no column {name!r}. It has {self.titles[:9]}. If rows lie "
-                    f"above the header, pass --skip-rows. {TRANSPOSE_ADVICE}"
+                    f"{self.path} has no column {name!r}, and the IDs need that name in every "
+                    f"table. It has {self.titles[:9]}. If rows lie above the header, pass "
+                    f"--skip-rows. {TRANSPOSE_ADVICE}"
                 )
         return named
 
@@ -210,17 +218,34 @@ class Table:
             except BadCell as error:
                 column, row = divmod(error.place, len(columns[self.features.places[0]]))
                 place, row = self.features.places[column], first + row
-                advice = _advice(place, row) if _NO_REMEDY.search(str(error)) else ""
+                advice = self._advice(place, row) if _NO_REMEDY.search(str(error)) else ""
                 raise ValueError(f"{self._cell(place, row)} {error}{advice}") from None
+            if first == 0 and not self.has_ids:
+                self._refuse_ids_among_features(batch["values"])
         return batch
+
+    def _refuse_ids_among_features(self, values: Array) -> None:
+        """Numbered samples would pass for a feature, and one that all the views share."""
+        for column, name in enumerate(self.feature_names):
+            if _NAME_OF_IDS.fullmatch(name) and not (values[:, column] % 1).any():
+                raise ValueError(
+                    f"Column {name!r} of {self.path} seems to hold IDs. {ID_ADVICE.format(name)}"
+                )
+
+    def _advice(self, place: int, row: int) -> str:
+        advice = " Name the column with --id, --label, --metadata-column or --drop, or mend it."
+        advice += " If rows lie above the header, pass --skip-rows." * (row == 0)
+        return advice + f" {TRANSPOSE_ADVICE}" * (row == place == 0)
 
     def _cell(self, place: int, row: int) -> str:
         return f"Column {self.titles[place]!r:.80} of {self.path}, in data row {row + 1},"
 
     def _require_empty(self, place: int, cells: Any, first: int) -> None:
-        """A column with no name may be one that a last separator makes, or R's count of rows."""
+        """A column with no name may be one that a last separator makes, or a count of the rows."""
         if cells is not None and len(given := as_names(cells, from_csv=True).drop_null()):
-            counts = pa.array(np.arange(first + 1, first + len(cells) + 1)).cast(pa.string())
+            if first == 0:  # pandas counts from 0, and R from 1
+                self._first_count = int(given[0].as_py() != "0")
+            counts = pa.array(self._first_count + first + np.arange(len(cells))).cast(pa.string())
             if place == 0 and given.equals(counts):
                 return
             title = self.titles[place]
@@ -244,9 +269,3 @@ class Table:
                 f"{self._cell(place, first + row)} holds a line break. Is a quote open?"
             )
         return np.asarray(names.to_numpy(zero_copy_only=False))
-
-
-def _advice(place: int, row: int) -> str:
-    advice = " Name the column with --id, --label or --drop, or mend the value."
-    advice += " If rows lie above the header, pass --skip-rows." * (row == 0)
-    return advice + f" {TRANSPOSE_ADVICE}" * (row == place == 0)

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distmv._importers.table_options import TableOptions
-from distmv._importers.tables.cells import GAPS, count_numbers, is_text
+from distmv._importers.tables.cells import GAPS, as_names, count_numbers, is_text
+from distmv._importers.tables.metadata import ColumnType
 from distmv._importers.tables.parts import Parts
 from distmv._importers.tables.table import Batch, Table, column_titles, is_summary, open_reader
 from distmv._importers.tables.workspace import Workspace
@@ -17,6 +19,8 @@ from distmv._utils.arrays import spans
 from distmv._utils.notices import warn
 
 _BLOCK_BYTES = 32 * 2**20
+# Programs that count reads put these beside the samples. They are numbers, and would pass for one.
+_ABOUT_FEATURES = ("start", "end", "length", "effective_length", "entrez_gene_id")
 
 
 class TransposedTable(Table):
@@ -39,8 +43,9 @@ class TransposedTable(Table):
         self._ids = [titles[place] for place in self.features.places]
         if not options.keep_na and (gap := next((i for i in self._ids if i in GAPS), None)):
             raise ValueError(f"{self.path} has the ID {gap}. If it is a name, pass --keep-na.")
-        if self._ids and is_summary(name := self._ids[-1]):
-            raise ValueError(f"The last column of {self.path} is no sample. Pass --drop {name!r}.")
+        others = [name for name in self._ids if name.lower() in _ABOUT_FEATURES]
+        for name in (*others, *filter(is_summary, self._ids[-1:])):
+            raise ValueError(f"A column of {self.path} is no sample. Pass --drop {name!r}.")
 
     def _on_summary_row(self, name: str) -> None:
         if name not in self._not_features:
@@ -52,6 +57,19 @@ class TransposedTable(Table):
 
     def ids(self) -> Iterator[Any]:
         yield pa.array(self._ids)
+
+    def _checked(self, columns: dict[int, Any], types: dict[int, ColumnType], first: int) -> Batch:
+        """A row that will be dropped may hold text, such as the samples' classes."""
+        names = as_names(columns[self.named["index"]], from_csv=self.reader.is_csv)
+        dropped = pa.array(self.options.drop, pa.string())
+        if pc.any(is_dropped := pc.is_in(names.cast(pa.string()), dropped)).as_py():
+            for place in self.features.places:
+                if is_text(columns[place]):
+                    columns[place] = pc.if_else(is_dropped, "0", columns[place])
+        return super()._checked(columns, types, first)
+
+    def _advice(self, place: int, row: int) -> str:
+        return " Name its row or its column with --drop, or mend it. Labels go in --metadata."
 
     def _names(self, place: int, cells: Any, first: int) -> Any:
         """If the first column were a sample, it would be lost without a word."""
