@@ -6,7 +6,7 @@ import json
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from distmv.cli._arguments import parser
@@ -51,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     text = json.dumps(result, default=str) if arguments.json else report(arguments, result)
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    with suppress(BrokenPipeError):  # a reader such as `head` has seen enough
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     return 0
 
 

@@ -5,6 +5,7 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,9 @@ from distmv.cli._files import ONLY_FOR_FILES, for_model, import_settings, is_sto
 from distmv.cli._matching import fitted_columns, in_fitted_order, is_multi_view, matching_views
 
 _FEW_CATEGORIES = 12  # so few numbers enter a model as categories in any case
+_NUMBER_OR_DATE = re.compile(
+    r"[-+]?\d+([.,]\d+)?|\d{1,4}[-./ ](\d\d?|[A-Z][a-z]{2})[-./ ]\d{1,4}( [\d:]+)?"
+)
 
 
 @contextmanager
@@ -153,7 +157,7 @@ class Data:
         """The keywords `confounds` and `groups`, where there are any."""
         design = {"confounds": self._whole_columns(self.confounds)} if self.confounds else {}
         for name in self.confounds:
-            _refuse_numbers_as_text(name, design["confounds"][name])
+            _refuse_quantity_as_text(name, design["confounds"][name])
         if with_groups and self.groups is not None:
             design["groups"] = self._whole_columns([self.groups])[self.groups]
         return design
@@ -171,14 +175,14 @@ class Data:
         return frame
 
 
-def _refuse_numbers_as_text(name: str, values: Any) -> None:
+def _refuse_quantity_as_text(name: str, values: Any) -> None:
     """One stray cell would make a category of each age. Digits alone are codes, and may be text."""
     texts = [value for value in values.unique() if isinstance(value, str)]
-    others = [text for text in texts if not re.fullmatch(r"[-+]?\d+([.,]\d+)?", text)]
+    others = [text for text in texts if not _NUMBER_OR_DATE.fullmatch(text)]
     if len(texts) > _FEW_CATEGORIES and 5 * len(others) < len(texts):
-        for text in (*others, *[t for t in texts if "," in t], *[t for t in texts if "." in t]):
+        for text in (*others, *filterfalse(str.isdigit, texts)):
             raise ValueError(
-                f"The confound {name!r} holds numbers, but was stored as text because of cells "
-                f"such as {text!r}. Mend those, or pass --decimal. If its values are categories, "
-                "start each with a letter."
+                f"The confound {name!r} holds numbers or dates, but was stored as text because of "
+                f"cells such as {text!r}. Write them like 1.5 or 2021-03-04, or pass --decimal. If "
+                "its values are categories, start each with a letter."
             )

@@ -44,6 +44,8 @@ def _fit_report(result: Result, path: str) -> list[str]:
         chosen = {"Classes": "classes", "Penalty": "alpha", "Vote": "vote"}
         chosen |= {"Iterations": "n_iter", "Converged": "converged"}
         lines += ["", *_lines({name: result[key] for name, key in chosen.items() if key in result})]
+        if "scores" not in result:
+            lines += ["For the accuracy on held-out rows, run search, or score new rows."]
     return lines + [f"Warning: {warning}" for warning in result["warnings"]]
 
 

@@ -184,6 +184,11 @@ def test_a_stray_cell_does_not_make_categories_of_a_confound(run):
     with warnings.catch_warnings(action="ignore"):
         run(f"import s {FILES}")
     assert "because of cells such as '>89'" in run("fit kcca s m --confounds age")
+    days = pd.Timestamp("2021-03-04") + pd.to_timedelta(CLINIC.subject, "D")
+    CLINIC.assign(day=days).to_csv("clinic.csv", date_format="%d/%m/%Y")
+    assert "cells such as '04/03/2021'" in run(
+        f"fit kcca {FILES.replace('--id', 'm --id')} --confounds day"
+    )
 
 
 def test_a_fit_ends_with_a_summary(run, capsys):

@@ -208,6 +208,9 @@ def test_metadata_of_other_samples_does_not_decide_the_types(tmp_path):
     (tmp_path / "m.csv").write_text("\n".join(["id,age", "#q2:types,numeric", *others, ",", *rows]))
     stored(["a.csv"], id_column="id", metadata="m.csv")
     assert distmv.open_metadata("s").age.tolist() == list(range(60))
+    (tmp_path / "m.csv").write_text("\n".join(["id,age", ",", *rows[::-1]]))
+    stored(["a.csv"], id_column="id", metadata="m.csv")
+    assert distmv.open_metadata("s").age.dtype == np.int64
 
 
 def test_keeping_samples_that_lack_a_view():

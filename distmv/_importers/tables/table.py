@@ -161,9 +161,12 @@ class Table:
     def _metadata_types(self) -> dict[int, ColumnType]:
         """Whether a column holds numbers is known only from all its cells, in a pass before."""
         types = {place: ColumnType(self.options, self.reader.is_csv) for place in self.metadata}
-        for batch in self.reader.batches(self.metadata) if types else ():
-            for kind, cells in zip(types.values(), batch.columns, strict=True):
-                kind.observe(cells)
+        places = sorted({*types, *self.named.values()})
+        for batch in self.reader.batches(places) if types else ():
+            if self.reader.is_csv and self.has_ids:  # a row of separators has no gaps to count
+                batch = batch.filter(~_are_empty(batch))
+            for place, kind in types.items():
+                kind.observe(batch.column(places.index(place)))
         for place, kind in types.items():
             kind.warn_of_stray_text(f"Column {self.titles[place]!r} of {self.path}")
         return types
@@ -197,12 +200,8 @@ class Table:
         return frozenset(self.empty_rows - {0, self._n_rows})
 
     def _without_empty_rows(self, batch: Any, first: int) -> Any:
-        empty = np.ones(len(batch), bool)
-        for place in range(batch.num_columns):
-            is_empty = pc.equal(pc.utf8_trim_whitespace(batch.column(place)), "").fill_null(False)
-            empty &= is_empty.to_numpy(zero_copy_only=False)
-            if not empty.any():
-                return batch
+        if not (empty := _are_empty(batch)).any():
+            return batch
         self.empty_rows.update((first + np.cumsum(~empty)[empty]).tolist())
         return batch.filter(~empty)
 
@@ -269,3 +268,13 @@ class Table:
                 f"{self._cell(place, first + row)} holds a line break. Is a quote open?"
             )
         return np.asarray(names.to_numpy(zero_copy_only=False))
+
+
+def _are_empty(batch: Any) -> Array:
+    empty = np.ones(len(batch), bool)
+    for place in range(batch.num_columns):
+        is_empty = pc.equal(pc.utf8_trim_whitespace(batch.column(place)), "").fill_null(False)
+        empty &= is_empty.to_numpy(zero_copy_only=False)
+        if not empty.any():
+            break
+    return empty
