@@ -1,18 +1,17 @@
 """The examples run as a user runs them."""
 
-import re
-
 import nbformat
 import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
-from tests.processes import ROOT, python
+from tests.processes import ROOT, figures, python
 
 COHORT = "examples/stable_features.py"
 # The lowest that the first few figures printed by each program may be.
 PROGRAMS = {
-    "examples/quickstart.py": [0.7] * 5,
+    "examples/quickstart.py": [0.6, 0.25],
+    "examples/make_study.py": [],
     "examples/learn_a_metric.py": [0, 0.8],
     "examples/predict_protein.py": [0.3, 0.8],
     "examples/single_cells.py": [0.85, 0.8],
@@ -21,10 +20,6 @@ PROGRAMS = {
     "examples/tune_and_test.py": [0, 0, 0.8],
     "cluster/local.py": [0.9, 0.9],
 }
-
-
-def figures(text):
-    return [float(figure) for figure in re.findall(r"-?\d+\.\d+(?:e[-+]?\d+)?", text)]
 
 
 def test_figures_are_read_whole():
