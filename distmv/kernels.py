@@ -10,9 +10,10 @@ from distmv._data.views import as_view, require_columns
 from distmv._kernels.base import Kernel
 from distmv._kernels.catalogue import CallableKernel, kernel_class
 from distmv._kernels.matrix import kernel_matrix
+from distmv._knn.metrics import METRICS
 from distmv._linalg.columns import Scaling
 from distmv._manifold.geodesics import geodesic_matrix
-from distmv._utils.parameters import integer, number, positive, unless
+from distmv._utils.parameters import choice, integer, number, positive, unless
 
 __all__ = ["geodesic_kernel", "pairwise_kernels"]
 
@@ -61,7 +62,9 @@ def pairwise_kernels(
     return left.with_ids(kernel_matrix(_kernel(metric, params, left.width), left, right))  # type: ignore[no-any-return]
 
 
-def geodesic_kernel(X: Any, n_neighbors: int = 10, *, queries: Any = None) -> da.Array:
+def geodesic_kernel(
+    X: Any, n_neighbors: int = 10, *, queries: Any = None, metric: str = "euclidean"
+) -> da.Array:
     """Compute Isomap's kernel, which measures distance along the surface that the rows lie on.
 
     Each value is minus half the squared length of the shortest path between two rows, through the
@@ -77,6 +80,9 @@ def geodesic_kernel(X: Any, n_neighbors: int = 10, *, queries: Any = None) -> da
     queries : array-like of shape (n_queries, n_columns), default=None
         The rows at which the paths start, such as new rows for `transform`. None takes the training
         rows.
+    metric : {"euclidean", "cosine", "correlation"}, default="euclidean"
+        The distance that chooses the neighbours, and is the length of each edge, as in
+        scikit-learn's `Isomap`.
 
     Returns
     -------
@@ -104,7 +110,8 @@ def geodesic_kernel(X: Any, n_neighbors: int = 10, *, queries: Any = None) -> da
     asking = None if queries is None else as_view(queries, "queries")
     if asking is not None:
         require_columns(asking, given.width, given.columns, "X")
-    return (asking or given).with_ids(geodesic_matrix(given, count, asking))  # type: ignore[no-any-return]
+    matrix = geodesic_matrix(given, count, asking, choice("metric", metric, METRICS))
+    return (asking or given).with_ids(matrix)  # type: ignore[no-any-return]
 
 
 def _kernel(metric: Any, params: dict[str, Any], width: int) -> Kernel:

@@ -27,6 +27,7 @@ from distmv._blocks.sources import (
     is_lazy,
     is_sparse,
     plan_blocks,
+    row_bytes,
     total_work,
 )
 from distmv._utils.arrays import Array, Rows, slices_of, spans, stack_tables
@@ -136,14 +137,19 @@ def map_rows(
     row_shape: tuple[int, ...],
     dtype: Any,
     row_work: float = 0,
+    sparse: bool = False,
 ) -> Any:
-    """One output row for each input row: a Dask array if any source is lazy, else NumPy."""
+    """One output row for each input row: a Dask array if any source is lazy, else in memory.
+
+    `sparse` outputs are taken to be about as large as the first source's rows.
+    """
     output_bytes = np.dtype(dtype).itemsize * math.prod(row_shape)
+    output_bytes = int(row_bytes(sources[0])) if sparse else output_bytes
     plan = plan_blocks(sources, row_work, extra_bytes=output_bytes)
     graph = graph_for(sources, total_work(sources, row_work) if len(plan) > 1 else 0)
     blocks = read_blocks(graph, sources, plan)
     outputs = map_blocks(function, share(graph, state), blocks, blocks.rows)
-    return outputs.to_array(row_shape, dtype, lazy=any(map(is_lazy, sources)))
+    return outputs.to_array(row_shape, dtype, lazy=any(map(is_lazy, sources)), sparse=sparse)
 
 
 def gather_rows(sources: Sequence[Source], numbers: Array) -> list[Rows]:

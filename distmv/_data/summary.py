@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import add
 
 import numpy as np
 
 from distmv._blocks.progress import stage
-from distmv._blocks.runner import reduce_rows, rows_within, take_rows
+from distmv._blocks.runner import reduce_rows, rows_within
 from distmv._blocks.sources import is_lazy
 from distmv._data.views import View, require_finite
 from distmv._linalg.columns import ColumnStats
 from distmv._utils.arrays import Array, Rows, stack_rows
-from distmv._utils.fingerprints import fingerprints
 
 _WIDEST_SMALL_STATS = 100_000
 
@@ -90,19 +88,3 @@ def _summarise_block(
 
 def _merge_summaries(first: _Partial, second: _Partial) -> _Partial:
     return [a + b for a, b in zip(first[0], second[0], strict=True)], first[1] + second[1]
-
-
-def distinct_rows(view: View) -> tuple[View, Array]:
-    """One copy of each row, which shares no memory with the view, and every row's place there."""
-    marks = np.concatenate(reduce_rows(_fingerprint_block, add, [view.source], view.name))
-    _, firsts, groups = np.unique(marks, return_index=True, return_inverse=True)
-    kept, source = np.sort(firsts), view.source
-    if len(kept) < view.n_rows or not is_lazy(source):
-        source = take_rows(source, kept)
-    return View(view.name, source), np.searchsorted(kept, firsts)[groups]
-
-
-@stage("finding copies")
-def _fingerprint_block(name: str, blocks: list[Rows], rows: slice) -> list[Array]:
-    require_finite(blocks[0], name, rows.start)
-    return [fingerprints(blocks[0])]

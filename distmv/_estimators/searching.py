@@ -108,7 +108,10 @@ class SearchSupport:
 
     def for_fold(self, train: RowSelection) -> Any:
         """A new estimator to fit to these rows, and then to score."""
-        return clone(self.estimator)
+        model = clone(self.estimator)
+        if self.takes_views and hasattr(model, "estimator"):
+            model.estimator = search_support(model.estimator).for_fold(train)
+        return model
 
     def plan(self, views: Sequence[View]) -> Plan | None:
         """The plan of a fit, if it can tell."""

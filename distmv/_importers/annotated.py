@@ -7,11 +7,12 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from distmv._blocks.sources import Reader, as_dask, marked
+from distmv._blocks.runner import in_memory, map_rows
+from distmv._blocks.sources import Reader, as_dask, is_sparse, marked
 from distmv._data.containers.annotated import AnnDataRows, joined_ids, on_ids, open_hdf5
 from distmv._importers.stores import PlainGroup, open_group
 from distmv._storage.location import Location
-from distmv._utils.arrays import Array
+from distmv._utils.arrays import Array, Rows, plain_rows
 from distmv._utils.extras import require
 
 _MATRICES = ("array", "csr_matrix", "csc_matrix")
@@ -57,7 +58,7 @@ class _WholeTable(Reader):
 class AnnDataGroup(PlainGroup):
     """Its views are "X", "layers/<name>" and "obsm/<name>". Its labels are columns of `obs`.
 
-    "raw/X" is opened only by name. `prefix` is the path of a modality in a MuData.
+    "raw/X" and "obsp/<name>" are opened only by name. `prefix` is the path of a MuData's modality.
     """
 
     def __init__(self, location: Location, absent_chunks: str, prefix: str = "") -> None:
@@ -90,7 +91,7 @@ class AnnDataGroup(PlainGroup):
         return [name for name, reader in self._listed.items() if reader and _is_table(reader)]
 
     def reader(self, name: str) -> Reader | None:
-        reader = self._open(name) if name == "raw/X" else self._listed.get(name)
+        reader = self._open(name) if name == "raw/X" or is_graph(name) else self._listed.get(name)
         if reader is not None and not _is_table(reader):
             raise ValueError(f"{name!r} in {self.location} is not a table of numbers alone.")
         return reader
@@ -106,7 +107,9 @@ class AnnDataGroup(PlainGroup):
         return None if column is None else marked(as_dask(column), self.ids)
 
     def columns(self, name: str) -> list[str] | None:
-        if name.startswith("obsm/"):
+        if is_graph(name):
+            names: Any = self.ids.read(slice(None))
+        elif name.startswith("obsm/"):
             with _open_root(self.location) as root:
                 names = root[self._prefix + name].attrs.get("column-order")
         else:
@@ -115,6 +118,27 @@ class AnnDataGroup(PlainGroup):
 
     def index(self) -> da.Array | None:
         return self.ids.to_dask()
+
+
+def is_graph(name: str) -> bool:
+    """Whether a view of this name has a column for each row."""
+    return name.startswith("obsp/") or name.partition("/")[2].startswith("obsp/")
+
+
+def with_columns_as_rows(graph: da.Array, columns: list[str], ids: Any) -> da.Array:
+    """A graph whose rows have been joined, and have these `ids`, with its columns joined alike."""
+    names = list(map(str, in_memory(ids)))
+    if names == columns:
+        return graph
+    numbers = require("pandas", "anndata").Index(columns).get_indexer(names)
+    shape, sparse = (len(names),), is_sparse(graph)
+    rows = map_rows(_columns, [graph], numbers, row_shape=shape, dtype=graph.dtype, sparse=sparse)
+    return marked(rows, ids, columns=names)
+
+
+def _columns(numbers: Array, blocks: list[Rows], rows: slice) -> Rows:
+    """A column of -1 has no edges, but a row of NaN stays one."""
+    return plain_rows(blocks[0][:, numbers.clip(0)] * (numbers >= 0))
 
 
 def _is_table(reader: Reader) -> bool:
@@ -146,7 +170,10 @@ class MuDataGroup(PlainGroup):
         if (reader := self._modalities[modality].reader(part or "X")) is None:
             return None
         rows = as_dask(on_ids(reader, self._own_ids[modality], self._ids))
-        return marked(rows, self._ids, columns=self.columns(name))
+        rows = marked(rows, self._ids, columns=(columns := self.columns(name)))
+        if is_graph(part) and columns is not None:
+            return with_columns_as_rows(rows, columns, self._ids)
+        return rows
 
     def labels(self, name: str) -> da.Array | None:
         """A column of the shared `obs`, or as "<modality>:<column>" of a modality's."""

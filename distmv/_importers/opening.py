@@ -7,6 +7,8 @@ from typing import Any
 import dask.array as da
 
 from distmv._blocks.sources import marked, plain_source
+from distmv._data.views import as_table
+from distmv._importers.annotated import is_graph, with_columns_as_rows
 from distmv._importers.foreign import open_foreign
 from distmv._importers.joining import JOINS, join_tables
 from distmv._importers.stored_ids import StoredIDs
@@ -154,7 +156,8 @@ def open_views(
         once, out of core, and their rows come in the order of the first.
     names : str, list of str or None, default=None
         The views to open, in the order wanted. None opens all of them, in their stored order.
-        AnnData's are named "X", "layers/<name>" and "obsm/<name>", and "raw/X" can be asked for.
+        AnnData's are named "X", "layers/<name>" and "obsm/<name>". "raw/X" can be asked for, as
+        can a graph, "obsp/<name>", whose columns are joined as its rows are.
         MuData's are its modalities, such as "rna", and "rna/layers/<name>" and the like can be
         asked for. A name that several stores have gives a view from each.
     join : {"exact", "inner", "outer"}, default="exact"
@@ -219,7 +222,11 @@ def open_views(
         if not holders:
             raise ValueError(f"No store has a view {name!r}. They have {held}.")
         wanted += [(number, name) for number in holders]
-    return _joined(stores, [(n, _view(*stores[n], name)) for n, name in wanted], join)
+    views = _joined(stores, [(n, _view(*stores[n], name)) for n, name in wanted], join)
+    for position, (_, name) in enumerate(wanted):
+        if len(stores) > 1 and is_graph(name) and (own := as_table(views[position], name)).columns:
+            views[position] = with_columns_as_rows(views[position], own.columns, own.index)
+    return views
 
 
 def open_labels(

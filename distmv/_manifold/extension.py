@@ -114,7 +114,7 @@ def _extend(rule: GraphRule, near: Neighborhoods, blocks: list[Rows]) -> Array:
     (queries,), (embedding, extension, squared_radii, *rows) = blocks, near.tables
     if queries.shape[0] == 0:
         return np.empty((0, embedding.shape[1]), float_type(queries.dtype))
-    settled = near.distances[:, 0] == 0
+    settled = near.distances[:, 0] <= rule.squared_tolerance
     if rule.kernel is not None:
         with_ones = np.column_stack([extension, np.ones(len(extension))])
         product = KernelProjection(

@@ -41,9 +41,13 @@ def tangent_coordinates(grams: Array, dimension: int) -> Array:
 
 
 def laplacian(neighbors: Array) -> GraphOperator:
-    """I - D^(-1/2) W D^(-1/2), where an edge weighs 1 if both its ends chose it, else 1/2."""
+    """An edge weighs 1 if both its ends chose it, else 1/2."""
     chosen = listed_matrix(neighbors, 0.5)
-    affinity = chosen + chosen.T
+    return normalised_laplacian(chosen + chosen.T)
+
+
+def normalised_laplacian(affinity: Any) -> GraphOperator:
+    """I - D^(-1/2) W D^(-1/2), for a symmetric W with an empty diagonal."""
     degrees = affinity.sum(axis=1)
     inverse_root = sp.diags_array(degrees**-0.5)
     matrix = sp.eye_array(len(degrees)) - inverse_root @ affinity @ inverse_root

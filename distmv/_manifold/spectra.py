@@ -22,10 +22,11 @@ from distmv._blocks.patterns import (
 from distmv._blocks.runner import graph_for
 from distmv._data.views import View
 from distmv._kernels.base import Kernel
+from distmv._knn.metrics import EUCLIDEAN
 from distmv._knn.neighborhoods import Neighborhoods, neighborhood_blocks
 from distmv._knn.search import work_among
 from distmv._linalg.blas import matmul
-from distmv._linalg.lanczos import leading_eigenpairs
+from distmv._linalg.lanczos import Operator, leading_eigenpairs
 from distmv._manifold import operators
 from distmv._manifold.eigensolver import TOLERANCE, Spectrum, lowest_eigenpairs
 from distmv._projections.kernel import KernelProjection
@@ -41,7 +42,7 @@ _OPERATORS: dict[str, Callable[..., operators.GraphOperator]] = {
 METHODS = tuple(_OPERATORS)
 # RBF affinities of more rows than this are computed again, in tiles, for each product.
 LARGEST_HELD_AFFINITY = 5000
-_SOLVE_WORK_PER_ROW = 2e6
+SOLVE_WORK_PER_ROW = 2e6
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class GraphRule:
     dimension: int
     factor: Array | None = None  # scales the columns
     kernel: Kernel | None = None  # an RBF affinity between all pairs, in the place of neighbours
+    metric: str = EUCLIDEAN  # under another, the graph and its map get rows of unit length
+    squared_tolerance: float = 0.0  # within which a new row is a copy of one in the graph
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ def spectra(
 ) -> list[SolvedGraph]:
     """Solve all the views in one graph, and so side by side. Their rows must be distinct."""
     work = sum(
-        view.n_rows * (work_among(view.source, rule.n_neighbors) + _SOLVE_WORK_PER_ROW)
+        view.n_rows * (work_among(view.source, rule.n_neighbors) + SOLVE_WORK_PER_ROW)
         for view, rule in zip(views, rules, strict=True)
     )
 
@@ -79,7 +82,7 @@ def spectra(
     kept = resumed_step([rules, counts, seed], solve)
     found = [SolvedGraph(Spectrum(*fields), radii) for *fields, radii in kept]
     for view, solved, count in zip(views, found, counts, strict=True):
-        _report(view.name, solved.spectrum, count)
+        report(view.name, solved.spectrum, count)
     return found
 
 
@@ -136,7 +139,12 @@ def _of_all_pairs(blocks: list[Rows], kernel: Kernel, count: int, seed: int) -> 
             "other. Lower gamma, or leave it at None."
         )
     degrees = np.maximum(degrees, 1e-9)  # a far outlier then has a score near the mean
-    roots = np.sqrt(degrees)[:, None]
+    return SolvedGraph(all_pairs_spectrum(affinity_times, degrees, count, seed), np.zeros(size))
+
+
+def all_pairs_spectrum(affinity_times: Operator, degrees: Array, count: int, seed: int) -> Spectrum:
+    """The Laplacian's, where most pairs are linked."""
+    size, roots = len(degrees), np.sqrt(degrees)[:, None]
     trivial = roots / np.linalg.norm(roots)
 
     def normalised(block: Array) -> Array:
@@ -147,19 +155,18 @@ def _of_all_pairs(blocks: list[Rows], kernel: Kernel, count: int, seed: int) -> 
 
     rng = np.random.default_rng(seed)
     values, vectors = leading_eigenpairs(normalised, size, min(count, size - 1), rng)
-    spectrum = Spectrum(np.maximum(1 - values, 0), vectors, degrees, np.zeros(size, np.int64), 0.0)
-    return SolvedGraph(spectrum, np.zeros(size))
+    return Spectrum(np.maximum(1 - values, 0), vectors, degrees, np.zeros(size, np.int64), 0.0)
 
 
-def _report(name: str, spectrum: Spectrum, count: int) -> None:
+def report(name: str, spectrum: Spectrum, count: int) -> None:
     sizes = np.sort(np.bincount(spectrum.subgraphs))[::-1]
     if len(sizes) > 1:
         listed = ", ".join(map(str, sizes[:8])) + (", ..." if len(sizes) > 8 else "")
         short = f" Its {count} operator components cannot cover them all." * (len(sizes) > count)
         warn(
             f"The graph of {name} is in {len(sizes)} pieces, of {listed} distinct rows, and each "
-            f"needs components of its own.{short} Raise n_neighbors to join them, or raise "
-            "n_operator_components and latent_dimensions."
+            f"needs components of its own.{short} Link more neighbours (n_neighbors) to join them, "
+            "or raise n_operator_components and latent_dimensions."
         )
     if spectrum.residual > TOLERANCE:
         from sklearn.exceptions import ConvergenceWarning  # workers do without scikit-learn

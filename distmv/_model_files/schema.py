@@ -13,6 +13,7 @@ from distmv._kernels.base import Kernel
 from distmv._kernels.catalogue import KERNELS, CallableKernel
 from distmv._linalg.columns import Scaling
 from distmv._manifold.extension import GraphProjection
+from distmv._manifold.given import AffinityProjection
 from distmv._manifold.spectra import GraphRule
 from distmv._nca.data.cleaning import Cleaner
 from distmv._nca.votes import Voters
@@ -102,6 +103,19 @@ RECORDS = {
             "manifold_dimension": Field("dimension"),
             "column_factors": Field("factor"),
             "affinity_kernel": Field("kernel"),
+            "metric": Field("metric", "euclidean"),
+            "squared_tolerance": Field("squared_tolerance", 0.0),
+        },
+    ),
+    "affinity_map": Record(
+        AffinityProjection,
+        {
+            "embedding": Field("embedding"),
+            "extension": Field("extension"),
+            "in_graph": Field("in_graph"),
+            "average": Field("average"),
+            "fingerprints": Field("marks"),
+            "fingerprinted_rows": Field("marked_rows"),
         },
     ),
     "regression": Record(
@@ -210,7 +224,11 @@ _KTCCA = _KERNEL_MODEL | {
     "converged": Field("converged_"),
     "cp_fit": Field("cp_fit_"),
 }
-_MANIFOLD = _MULTI_VIEW | {"embedding": Field("embedding_"), "eigenvalues": Field("eigenvalues_")}
+_MANIFOLD = _MULTI_VIEW | {
+    "embedding": Field("embedding_"),
+    "eigenvalues": Field("eigenvalues_"),
+    "row_sizes": Field("row_sizes_", None),
+}
 _NCA = _EVERY_MODEL | {
     "components": Field("components_"),
     "n_iter": Field("n_iter_"),

@@ -163,7 +163,7 @@ def _learned(
     mean, plain_mean, is_observed = mean + origin, plain_mean + origin, shares > 1e-12
     if treatment.is_gram and (is_observed & (shares < 1 - 1e-9)).any():
         raise ValueError(
-            f"{view.name} is a precomputed kernel, so only whole rows and their columns may be NaN."
+            f"{view.name} is precomputed, so only whole rows and their columns may be NaN."
         )
     if not treatment.is_gram and not is_observed.all():
         column = int(np.argmin(is_observed))

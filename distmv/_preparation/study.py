@@ -62,7 +62,9 @@ class StudyPreparation:
         if self.regressors is None:
             return estimates
         return [
-            map_rows(
+            None
+            if rows is None
+            else map_rows(
                 _with_effects,
                 [rows, *[confound.source for confound in confounds]],
                 (self.regressors, own.effects),

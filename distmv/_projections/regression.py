@@ -100,11 +100,20 @@ class Regression:
             np.einsum("iki->ik", means[..., 0]).copy(),
         )
 
+    def without_columns(self, views: Sequence[int]) -> "Regression":
+        """These views then have no estimates."""
+        kept = [slice(0 if view in views else None) for view in range(len(self.means))]
+        products = [own[..., part] for own, part in zip(self.column_products, kept, strict=True)]
+        means = [own[part] for own, part in zip(self.means, kept, strict=True)]
+        return replace(self, column_products=products, means=means)
+
     def estimates(self, scores: dict[int, Source], *, has_gaps: bool) -> list[Any]:
         """Of every view's columns, from the scores of some. With gaps, a row of NaN is absent."""
         return [self.estimate(view, scores, has_gaps) for view in range(len(self.means))]
 
     def estimate(self, view: int, scores: dict[int, Source], has_gaps: bool) -> Any:
+        if not len(self.means[view]):
+            return None
         first, *others = tables = list(scores.values())
         if not has_gaps:
             mean = sum(others, first) / len(tables) if others else first

@@ -21,7 +21,7 @@ ADDED_PARAMETERS: dict[str, dict[str, Any]] = {
     "KCCA": {"missing": "error"},
     "KGCCA": {"missing": "error"},
     "KTCCA": {"missing": "error"},
-    "ManifoldCCA": {"missing": "error"},
+    "ManifoldCCA": {"missing": "error", "metric": "euclidean"},
     "NeighborhoodComponentsAnalysis": {"select": False, "class_weight": None, "missing": "error"},
     "NCAClassifier": {"select": False, "class_weight": None, "missing": "error", "vote": "soft"},
 }

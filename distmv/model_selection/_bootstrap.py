@@ -152,7 +152,7 @@ def bootstrap(
     study, members = data.study, None if groups is None else np.unique_inverse(groups)[1]
     require_enough_units(study.n_rows, members, "resample")
     if all(support.precomputed(len(study.views))):
-        raise ValueError("A precomputed kernel has no columns, and so no loadings to resample.")
+        raise ValueError("A precomputed kernel or graph has no columns, and so no loadings.")
     size = count * sum(view.width for view in study.views)
     size *= getattr(estimator, "latent_dimensions", 1)
     require_memory(f"The loadings of {count:,} resamples", "Ask for fewer.", here=16 * size)

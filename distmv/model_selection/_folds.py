@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from distmv._blocks.runner import map_rows
-from distmv._blocks.sources import Source, as_array
+from distmv._blocks.sources import Source, as_array, is_sparse
 from distmv._data.folds import FoldRows, ListedRows, RowSelection
 from distmv._data.labels import group_names
 from distmv._data.study import Study
 from distmv._data.views import View, is_instance
 from distmv._estimators.searching import SearchSupport, search_support
-from distmv._utils.arrays import Array, Rows, dense
+from distmv._utils.arrays import Array, Rows, plain_rows
 
 # The study's annotations that are keyword arguments, and the methods that get their rows' part.
 _ROW_ARGUMENTS = {"groups": ("fit",), "sample_weight": ("fit", "score")}
@@ -82,10 +82,15 @@ class SearchData:
         sources = self.study.take(rows).sources
         for position in np.flatnonzero(support.precomputed(len(self.study.views))):
             if (view := self.study.views[position]).width != self.study.n_rows:
-                raise ValueError(f"The precomputed kernel of {view.name} must be square.")
+                raise ValueError(f"The precomputed kernel or graph of {view.name} must be square.")
             gram = sources[position]
             sources[position] = map_rows(
-                _columns, [gram], train.numbers(), row_shape=(len(train),), dtype=gram.dtype
+                _columns,
+                [gram],
+                train.numbers(),
+                row_shape=(len(train),),
+                dtype=gram.dtype,
+                sparse=is_sparse(gram),
             )
         frames = {i: frame.iloc[rows.numbers()] for i, frame in self.frames.items()}
         ids = {i: index[rows.numbers()] for i, index in self.field_ids.items()}
@@ -159,5 +164,5 @@ def require_enough_units(n_rows: int, members: Array | None, verb: str) -> None:
         )
 
 
-def _columns(numbers: Array, blocks: list[Rows], rows: slice) -> Array:
-    return dense(blocks[0][:, numbers])
+def _columns(numbers: Array, blocks: list[Rows], rows: slice) -> Rows:
+    return plain_rows(blocks[0][:, numbers])

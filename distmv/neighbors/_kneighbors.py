@@ -9,6 +9,7 @@ from distmv._blocks.runner import graph_for
 from distmv._blocks.sources import is_lazy
 from distmv._data.views import as_view, require_columns
 from distmv._knn.heaps import Nearest
+from distmv._knn.metrics import METRICS, distances_of, unit_view
 from distmv._knn.search import (
     nearest_blocks,
     point_set,
@@ -17,11 +18,13 @@ from distmv._knn.search import (
     work_among,
 )
 from distmv._utils.arrays import Array
-from distmv._utils.parameters import integer
+from distmv._utils.parameters import choice, integer
 
 
-def kneighbors(X: Any, n_neighbors: int, *, queries: Any = None) -> tuple[Any, Any]:
-    """Find the rows of `X` that are nearest to each query, exactly, in Euclidean distance.
+def kneighbors(
+    X: Any, n_neighbors: int, *, queries: Any = None, metric: str = "euclidean"
+) -> tuple[Any, Any]:
+    """Find the rows of `X` that are nearest to each query, exactly.
 
     Parameters
     ----------
@@ -32,6 +35,10 @@ def kneighbors(X: Any, n_neighbors: int, *, queries: Any = None) -> tuple[Any, A
     queries : array-like of shape (n_queries, n_columns), default=None
         The rows to find neighbours for. None asks about the rows of `X`, and a row is then not its
         own neighbour.
+    metric : {"euclidean", "cosine", "correlation"}, default="euclidean"
+        The distance. "cosine" is 1 minus the cosine of the angle between two rows, and
+        "correlation" is the same after each row has lost its mean. A row with no direction, such
+        as one of zeros, is at distance 0 from others of its kind, and 1 from the rest.
 
     Returns
     -------
@@ -56,18 +63,21 @@ def kneighbors(X: Any, n_neighbors: int, *, queries: Any = None) -> tuple[Any, A
     require_columns(asking, view.width, view.columns, "X")
     require_enough_rows(count, view.n_rows - (queries is None))
     require_room_for_neighbors(asking.n_rows, count, [asking.source])
+    with_ids, metric = asking.with_ids, choice("metric", metric, METRICS)
+    view = unit_view(view, metric, "apart", np.float64)
+    asking = view if queries is None else unit_view(asking, metric, "apart", np.float64)
     work = asking.n_rows * work_among(view.source, count)
     graph = graph_for([view.source, asking.source], work)
     others = None if queries is None else point_set(graph, asking, among=view.source)
     nearest = nearest_blocks(point_set(graph, view), count, others)
-    both = map_blocks(_packed, nearest).to_array(
+    both = map_blocks(_packed, nearest, metric).to_array(
         (2 * count,), np.float64, lazy=is_lazy(asking.source)
     )
-    both = asking.with_ids(both)
+    both = with_ids(both)
     return both[:, :count].copy(), both[:, count:].astype(np.int64)
 
 
-def _packed(found: Nearest) -> Array:
+def _packed(found: Nearest, metric: str) -> Array:
     """Distances beside row numbers, which float64 holds exactly."""
     squares, numbers = found.in_order()
-    return np.hstack([np.sqrt(squares), numbers])
+    return np.hstack([distances_of(squares, metric), numbers])

@@ -188,8 +188,16 @@ class FittedMultiView(FrameOutput):
         estimates = regression.estimates(scores, has_gaps=self.preparation_ is not None)
         if self.preparation_ is not None:
             estimates = self.preparation_.with_confounds(estimates, study.confounds)
-        parts = zip(estimates, self.column_names_, self._grids, strict=True)
-        return study.by_view([self._as_output(own, study.views, *labels) for own, *labels in parts])
+        return study.by_view([self._as_view(*pair, study.views) for pair in enumerate(estimates)])
+
+    def _as_view(self, view: int, estimate: Any, given: list[View]) -> Any:
+        if estimate is None:
+            return None
+        labels = self.column_names_[view], self._grids[view]
+        return self._as_output(self._in_given_units(view, estimate), given, *labels)
+
+    def _in_given_units(self, view: int, estimate: Any) -> Any:
+        return estimate
 
     def inverse_transform(self, scores: Any) -> Any:
         """Estimate the columns of each view from its own scores, by least squares.
@@ -211,8 +219,7 @@ class FittedMultiView(FrameOutput):
             if scored is not None:
                 require_columns(scored, len(self.correlations_), None, "a score array")
                 values = regression.estimate(view, {view: scored.source}, has_gaps)
-                labels = self.column_names_[view], self._grids[view]
-                estimates[view] = self._as_output(values, [scored], *labels)
+                estimates[view] = self._as_view(view, values, [scored])
         return study.by_view(estimates)
 
     def _regression(self) -> Regression:
@@ -220,7 +227,9 @@ class FittedMultiView(FrameOutput):
         if callable(self.regression_):
             self.regression_ = self.regression_()
         if self.regression_ is None:
-            raise ValueError("A precomputed kernel has no columns to predict or reconstruct.")
+            raise ValueError(
+                "A precomputed kernel or graph has no columns to predict or reconstruct."
+            )
         return self.regression_
 
     @property

@@ -10,15 +10,16 @@ from distmv._cca.tuning.proxies import Proxy
 from distmv._data.study import Study
 from distmv._data.views import View
 from distmv._estimators.docstrings import fill_docstring
-from distmv._manifold.fit import (
-    GraphProblem,
-    GraphSettings,
-    ManifoldPlan,
-    manifold_problem,
-    plan_manifold,
-)
+from distmv._estimators.searching import SearchSupport
+from distmv._knn.metrics import EUCLIDEAN, METRICS, mean_row_size, unit_view
+from distmv._manifold.fit import GraphProblem, manifold_problem
+from distmv._manifold.given import AffinityProjection, checked_graph, with_solved_graphs
+from distmv._manifold.plan import ManifoldPlan, plan_manifold
+from distmv._manifold.settings import PRECOMPUTED, GraphSettings
 from distmv._manifold.spectra import METHODS, GraphRule
-from distmv._manifold.tuning import graph_proxies, tune_graphs
+from distmv._manifold.tuning import tune_graphs, whole_proxies
+from distmv._preparation.columns import Treatment
+from distmv._preparation.study import StudyPreparation
 from distmv._utils.limits import MOST_LOCAL_FIT_NEIGHBORS, MOST_NEIGHBORS, within_limit
 from distmv._utils.parameters import (
     choice,
@@ -31,6 +32,7 @@ from distmv._utils.parameters import (
     unless,
 )
 from distmv.nonparametric._base import MISSING, MULTI_VIEW_ATTRIBUTES, MultiViewEstimator
+from distmv.nonparametric._searching import GraphSupport
 
 
 @fill_docstring(missing=MISSING, attributes=MULTI_VIEW_ATTRIBUTES)
@@ -60,9 +62,16 @@ class ManifoldCCA(MultiViewEstimator):
     n_operator_components : int, None or list of those, default=None
         How many of each view's smoothest functions are combined. More of them fit more, noise
         included. None is `max(4 * latent_dimensions, 10)`.
-    affinity : {"nearest_neighbors", "rbf"} or list of those, default="nearest_neighbors"
+    metric : {"euclidean", "cosine", "correlation"} or list of those, default="euclidean"
+        How rows are compared. "cosine" ignores their lengths, and so suits counts and embeddings.
+        "correlation" ignores their means too. Both bring each row to unit length before anything
+        else is done, such as scaling the columns or removing confounds.
+    affinity : {"nearest_neighbors", "rbf", "precomputed"} or list, default="nearest_neighbors"
         How "laplacian" links the rows. "rbf" links all pairs, with weights `exp(-gamma ‖x - y‖²)`,
-        and so takes quadratic time.
+        and so takes quadratic time. With "precomputed" the view is itself the graph, best as a
+        sparse matrix: of shape (n_rows, n_rows) in `fit`, and (n_new_rows, n_rows) afterwards. Its
+        weights are 0 or more, and larger for closer rows. The fit ignores its diagonal, averages
+        it with its transpose, and solves it whole. `predict` gives None for such a view.
     gamma : float, None or list of those, default=None
         The coefficient of the "rbf" affinity. None is one over the median squared distance.
     lle_reg : float or list of float, default=1e-3
@@ -91,6 +100,9 @@ class ManifoldCCA(MultiViewEstimator):
         The scores of each view's training rows. They are lazy for a lazy view.
     eigenvalues_ : list of ndarray of shape (n_kept_functions,)
         The lowest eigenvalues of each view's operator, beyond its trivial ones.
+    row_sizes_ : list of length n_views, or None
+        For a view whose `metric` is not Euclidean, the mean and the length that it takes from an
+        average training row, and that `predict` gives back. It is None if there is no such view.
 
     References
     ----------
@@ -125,6 +137,7 @@ class ManifoldCCA(MultiViewEstimator):
         n_neighbors: int | Sequence[int] = 10,
         c: float | Sequence[float] = 0.1,
         n_operator_components: int | Sequence[int | None] | None = None,
+        metric: str | Sequence[str] = "euclidean",
         affinity: str | Sequence[str] = "nearest_neighbors",
         gamma: float | Sequence[float | None] | None = None,
         lle_reg: float | Sequence[float] = 1e-3,
@@ -140,6 +153,7 @@ class ManifoldCCA(MultiViewEstimator):
         self.n_neighbors = n_neighbors
         self.c = c
         self.n_operator_components = n_operator_components
+        self.metric = metric
         self.affinity = affinity
         self.gamma = gamma
         self.lle_reg = lle_reg
@@ -158,6 +172,7 @@ class ManifoldCCA(MultiViewEstimator):
             return per_view(name, getattr(self, name), len(views), *check)
 
         n_components = self.latent_dimensions
+        links = each("affinity", choice, ("nearest_neighbors", "rbf", PRECOMPUTED))
         fields = zip(
             map(
                 _rule,
@@ -166,9 +181,11 @@ class ManifoldCCA(MultiViewEstimator):
                 each("n_neighbors", integer, 2),
                 each("lle_reg", positive),
                 each("manifold_dimension", integer),
+                each("metric", choice, METRICS),
+                links,
             ),
             each("n_operator_components", unless(None, integer, n_components)),
-            each("affinity", choice, ("nearest_neighbors", "rbf")),
+            links,
             each("gamma", unless(None, positive)),
             each("scale", unless("auto", flag)),
             strict=True,
@@ -180,7 +197,9 @@ class ManifoldCCA(MultiViewEstimator):
                 count or max(4 * n_components, 10),
                 (rule.method, link) == ("laplacian", "rbf"),
                 gamma,
-                *((False, "gamma") if scale is None and gamma is not None else (scale, None)),
+                False if (has_units := scale is None and gamma is not None) else scale,
+                "gamma" if has_units else None,
+                link == PRECOMPUTED,
             )
             for rule, count, link, gamma, scale in fields
         ]
@@ -190,13 +209,29 @@ class ManifoldCCA(MultiViewEstimator):
         n_landmarks = unless("auto", integer, 3)("n_landmarks", self.n_landmarks)
         return plan_manifold(views, self._settings(views), solver, n_landmarks)
 
+    def _treatments(self, n_views: int) -> list[Treatment]:
+        return [
+            Treatment(False, given, given) for given in self._search_support().precomputed(n_views)
+        ]
+
+    def _prepare(self, study: Study) -> tuple[StudyPreparation | None, Study]:
+        settings = self._settings(study.views)
+        views = [
+            _read(view, graph.metric, self.missing == "allow", is_training=True)
+            for view, graph in zip(study.views, settings, strict=True)
+        ]
+        preparation, study = super()._prepare(replace(study, given_views=[*views]))
+        views = with_solved_graphs(study.views, settings, seed_of(self.random_state))
+        return preparation, replace(study, given_views=[*views])
+
     def _tune(self, study: Study, goal: Goal, serial: bool | str) -> Tuning:
         settings = self._settings(study.views)
         return tune_graphs(study, settings, goal, serial, seed_of(self.random_state))
 
     def _proxies(self, views: Sequence[View]) -> list[list[Proxy]]:
-        goal = self._goal(len(views))
-        return graph_proxies(views, self._settings(views), goal, seed_of(self.random_state))
+        ready = self._prepare(Study([*views], {}))[1].views
+        goal, seed = self._goal(len(views)), seed_of(self.random_state)
+        return whole_proxies(ready, self._settings(views), goal, seed)
 
     def _problem(
         self, views: Sequence[View], plan: ManifoldPlan, scale: Sequence[bool]
@@ -207,10 +242,34 @@ class ManifoldCCA(MultiViewEstimator):
 
     def _set_fitted(self, study: Study, problem: GraphProblem, solution: Solution) -> None:
         if problem.context is None:
-            self.embedding_ = problem.embeddings(solution, study.views)
+            self.embedding_ = problem.embeddings(solution)
         else:  # the problem has other rows in the place of those that count for nothing
             self.embedding_ = self._scores(study)
         self.eigenvalues_ = [basis.eigenvalues for basis in problem.bases]
+        weights, metrics = (
+            study.annotations.get("sample_weight"),
+            map(_metric_of, self.projections_),
+        )
+        sizes = [
+            None if metric in (EUCLIDEAN, PRECOMPUTED) else mean_row_size(view, metric, weights)
+            for view, metric in zip(study.views, metrics, strict=True)
+        ]
+        self.row_sizes_ = sizes if any(sizes) else None
+
+    def _scores(self, study: Study) -> list[Any]:
+        allows_missing = self.preparation_ is not None and self.preparation_.allows_missing
+        views = [
+            view and _read(view, _metric_of(projection), allows_missing, is_training=False)
+            for view, projection in zip(study.given_views, self.projections_, strict=True)
+        ]
+        return super()._scores(replace(study, given_views=views))
+
+    def _in_given_units(self, view: int, estimate: Any) -> Any:
+        sizes = self.row_sizes_ and self.row_sizes_[view]
+        return sizes[0] + sizes[1] * estimate if sizes else estimate
+
+    def _search_support(self) -> SearchSupport:
+        return GraphSupport(self)
 
     @property
     def weights(self) -> list[Any]:
@@ -222,7 +281,32 @@ class ManifoldCCA(MultiViewEstimator):
         return self.embedding_
 
 
-def _rule(view: View, method: str, n_neighbors: int, lle_reg: float, dimension: int) -> GraphRule:
+def _read(view: View, metric: str, allows_missing: bool, *, is_training: bool) -> View:
+    """The rows as the graph takes them. One that it cannot place is an error, or else absent."""
+    if metric == PRECOMPUTED:
+        return checked_graph(view, is_training=is_training, allows_missing=allows_missing)
+    remedy = 'Drop it, or fit with missing="allow" to treat such a row as lacking this view.'
+    return unit_view(view, metric, "absent" if allows_missing else remedy)
+
+
+def _metric_of(projection: Any) -> str:
+    return PRECOMPUTED if isinstance(projection, AffinityProjection) else projection.rule.metric
+
+
+def _rule(
+    view: View,
+    method: str,
+    n_neighbors: int,
+    lle_reg: float,
+    dimension: int,
+    metric: str,
+    affinity: str,
+) -> GraphRule:
+    if affinity == PRECOMPUTED and method != "laplacian":
+        raise ValueError(
+            f"{view.name} is a precomputed graph, and method={method!r} needs each row's "
+            'coordinates. Use method="laplacian" for that view.'
+        )
     limit = MOST_NEIGHBORS if method == "laplacian" else MOST_LOCAL_FIT_NEIGHBORS
     within_limit(f"n_neighbors for method={method!r}", n_neighbors, limit)
     least = {"hessian": dimension * (dimension + 3) // 2 + 1, "ltsa": dimension + 2}.get(method)
@@ -235,4 +319,6 @@ def _rule(view: View, method: str, n_neighbors: int, lle_reg: float, dimension: 
             f"For {view.name}, method={method!r} with manifold_dimension={dimension} needs "
             f"n_neighbors of at least {least}, not {n_neighbors}."
         )
-    return GraphRule(method, n_neighbors - (method == "laplacian"), lle_reg, dimension)
+    return GraphRule(
+        method, n_neighbors - (method == "laplacian"), lle_reg, dimension, metric=metric
+    )

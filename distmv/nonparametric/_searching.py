@@ -19,6 +19,8 @@ from distmv._data.study import Study
 from distmv._data.views import View
 from distmv._estimators.searching import SearchSupport, SharedPasses
 from distmv._kernels.catalogue import Precomputed
+from distmv._knn.metrics import EUCLIDEAN
+from distmv._manifold.settings import PRECOMPUTED
 from distmv._preparation.columns import Treatment
 from distmv._utils.arrays import Array
 
@@ -74,6 +76,35 @@ class MultiViewSupport(SearchSupport):
         return lambda model: model._fit(train, shared, **settings)
 
 
+def _are_named(name: str, parameter: Any, n_views: int) -> list[bool]:
+    """For a parameter that is given by view. A wrong number of values is the fit's to refuse."""
+    values = (
+        parameter if isinstance(parameter, list | tuple | np.ndarray) else [parameter] * n_views
+    )
+    found = [isinstance(value, str) and value == name for value in values]
+    return (found + [False] * n_views)[:n_views]
+
+
+class GraphSupport(MultiViewSupport):
+    def precomputed(self, n_views: int) -> list[bool]:
+        return _are_named(PRECOMPUTED, self.estimator.affinity, n_views)
+
+    def treatments(self, n_views: int) -> list[Treatment]:
+        """Confounds are not to be removed before the model has brought rows to unit length."""
+        plain = _are_named(EUCLIDEAN, self.estimator.metric, n_views)
+        return [
+            replace(own, keeps_values=own.keeps_values or not is_plain)
+            for own, is_plain in zip(super().treatments(n_views), plain, strict=True)
+        ]
+
+    def for_fold(self, train: RowSelection) -> Any:
+        """A row whose neighbours in a given graph are all held out lacks that view in this fold."""
+        model = super().for_fold(train)
+        if model.missing == "error" and PRECOMPUTED in np.atleast_1d(model.affinity):
+            model.missing = "allow"
+        return model
+
+
 class KernelSupport(MultiViewSupport):
     """Where the feature map does not depend on the fold, all folds share one pass too."""
 
@@ -87,9 +118,7 @@ class KernelSupport(MultiViewSupport):
         return super().family(), tokenize(c) if len(kinds) > 1 else frozenset(kinds)
 
     def precomputed(self, n_views: int) -> list[bool]:
-        kernel = self.estimator.kernel
-        kernels = kernel if isinstance(kernel, list | tuple) else [kernel] * n_views
-        return [isinstance(name, str) and name == Precomputed.name for name in kernels][:n_views]
+        return _are_named(Precomputed.name, self.estimator.kernel, n_views)
 
     def for_fold(self, train: RowSelection) -> Any:
         model = super().for_fold(train)

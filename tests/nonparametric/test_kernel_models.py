@@ -225,7 +225,7 @@ def test_gram_matrices_in_zarr(solver, small_blocks, tmp_path):
     model = distmv.load(tmp_path / "model")
     named = KCCA(c=None, kernel="rbf", gamma=1 / 3, solver=solver, rank=15)
     assert_same_scores(model.transform(stored), named.fit_transform([v[:60] for v in TRAIN[:2]]))
-    with pytest.raises(ValueError, match="precomputed kernel has no columns"):
+    with pytest.raises(ValueError, match="precomputed kernel or graph has no columns"):
         model.predict(stored)
 
 

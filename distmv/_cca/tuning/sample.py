@@ -27,7 +27,7 @@ N_FOLDS, LEAST_ROWS = 5, 15
 _ENOUGH_HELD_OUT = 600
 _SAMPLE_BYTES, _LEAST_SAMPLE = 128 * 2**20, 300
 # Longer data is sampled from stripes, which spares it a pass.
-_MOST_HASHED_ROWS, _STRIPES = 200_000, 32
+MOST_HASHED_ROWS, _STRIPES = 200_000, 32
 _IDLE = ~np.uint64(0)  # the hash of a row that counts for nothing, and so comes last
 
 
@@ -125,7 +125,7 @@ def _sampled_rows(
     lag = measure_dependence(views, serial, seed)
     if n_rows <= size:
         numbers = np.arange(n_rows)
-    elif lag or n_rows > _MOST_HASHED_ROWS:
+    elif lag or n_rows > MOST_HASHED_ROWS:
         numbers = np.r_[tuple(stripes(n_rows, size, _STRIPES))]
     else:
         plain = [view.source for view, is_gram in zip(views, grams, strict=True) if not is_gram]

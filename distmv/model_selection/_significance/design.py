@@ -8,12 +8,13 @@ import numpy as np
 from distmv._blocks.runner import gather_rows, map_rows
 from distmv._blocks.sources import Source, is_sparse
 from distmv._data.confounds import Confound
+from distmv._data.containers.annotated import rows_or_absent
 from distmv._data.study import Study
 from distmv._data.views import RowContext
 from distmv._estimators.searching import SearchSupport
 from distmv._linalg.partialling import RowDesign
 from distmv._preparation.study import prepare_study
-from distmv._utils.arrays import Array, Rows, dense
+from distmv._utils.arrays import Array, Rows
 from distmv.model_selection._folds import SearchData
 
 
@@ -75,9 +76,17 @@ def adjusted(
 
 def _with_absent_rows(source: Source, context: RowContext, view: int) -> Source:
     sources, state = [source, context.source], (context.design, view)
-    return map_rows(_absent_block, sources, state, row_shape=source.shape[1:], dtype=source.dtype)
+    return map_rows(
+        _absent_block,
+        sources,
+        state,
+        row_shape=source.shape[1:],
+        dtype=source.dtype,
+        sparse=is_sparse(source),
+    )
 
 
-def _absent_block(state: tuple[RowDesign, int], blocks: list[Rows], rows: slice) -> Array:
+def _absent_block(state: tuple[RowDesign, int], blocks: list[Rows], rows: slice) -> Rows:
     design, view = state
-    return np.where(design.weights(blocks[1])[:, [view]] > 0, dense(blocks[0]), np.nan)
+    counts = design.weights(blocks[1])[:, view] > 0
+    return rows_or_absent(blocks[0], np.where(counts, np.arange(len(counts)), -1))
