@@ -109,7 +109,7 @@ def _homes(queries: Array, axes: Array, cuts: Array) -> Array:
         node, first, count = 0, 0, (len(axes) + 1) // 2
         while count > 1:
             half = count // 2
-            after = np.int64(queries[i, axes[node]] >= cuts[node])  # a branch would be a guess
+            after = 1 * (queries[i, axes[node]] >= cuts[node])  # a branch would be a guess
             node, first = node + 1 + after * (2 * half - 1), first + after * half
             count = half + after * (count - 2 * half)
         homes[i] = first
@@ -237,11 +237,11 @@ def _search(
                 n_across += reaches & (offset * offset * _SHORT <= radii[q])
             n_active[level + 1], half = n_kept, n_leaves // 2
             for entry in range(n_kept if n_leaves == 1 else 0):
-                i = np.int64(active[level + 1, entry])
+                i = int(active[level + 1, entry])
                 if homes[order[start + i]] != first:
                     scan(first, i, order[start + i])
             if n_kept and half:  # the half in which most of the queries lie is visited first
-                nearer = np.int64(2 * n_before <= n_kept)
+                nearer = 1 * (2 * n_before <= n_kept)
                 for turn in range(np.int64(n_across == 0 and n_before % n_kept == 0), 2):
                     after, top = nearer ^ (1 - turn), top + 1
                     todo[top, 0], todo[top, 1] = (
