@@ -16,6 +16,7 @@ from distmv._blocks.execution import inside_task
 from distmv._blocks.sources import (
     Reader,
     Source,
+    derivation_of,
     empty_like_chunks,
     fresh_name,
     heights,
@@ -86,7 +87,15 @@ class Graph:
         return node
 
     def blocks(self, sources: Sequence[Source], plan: Sequence[slice]) -> list[Any]:
-        """For each range in `plan`, one node for each source that gives those rows."""
+        """For each range in `plan`, an input that gives the list of the sources' rows."""
+        # One table alone keeps its own tasks, which it may share with the others in a later graph.
+        if len(sources) > 1 and (derived := derivation_of(sources)):
+            derivation, places = derived
+            state, inputs = self.value(derivation.state), self.blocks(derivation.inputs, plan)
+            return [
+                self.inline(_derive, derivation.function, state, block, rows, tuple(places))
+                for block, rows in zip(inputs, plan, strict=True)
+            ]
         arrays = {
             position: _with_row_chunks_only(source)
             for position, source in enumerate(sources)
@@ -213,6 +222,13 @@ def _as_input(item: Any) -> Any:
     if isinstance(item, list):
         return List(*map(_as_input, item))
     return item if isinstance(item, GraphNode | TaskRef) else DataNode(None, item)
+
+
+def _derive(
+    function: Callable[..., Any], state: Any, blocks: list[Rows], rows: slice, places: Sequence[int]
+) -> list[Rows]:
+    tables = function(state, blocks, rows)
+    return [tables[place] for place in places]
 
 
 def _block(chunks: list[Rows]) -> Rows:

@@ -24,6 +24,7 @@ from distmv._blocks.sources import (
     THREAD_WORK,
     Reader,
     Source,
+    derivation_of,
     is_lazy,
     is_sparse,
     plan_blocks,
@@ -156,6 +157,11 @@ def gather_rows(sources: Sequence[Source], numbers: Array) -> list[Rows]:
     """The rows with these global numbers, in the order given, from each source."""
     if not any(map(is_lazy, sources)):
         return [source[numbers] for source in sources]
+    if derived := derivation_of(sources):
+        derivation, places = derived
+        inputs = gather_rows(derivation.inputs, numbers)
+        tables = derivation.function(derivation.state, inputs, numbers)
+        return [tables[place] for place in places]
     order = np.argsort(numbers, kind="stable")
     wanted = numbers[order]
     plan = [

@@ -4,7 +4,8 @@ import math
 import uuid
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -94,6 +95,32 @@ def _marked_again(reference: Any, name: str, layer: MarkedLayer) -> tuple[Any, t
 
 # A NumPy array, a SciPy CSR array, a Reader, or a Dask array with known chunks.
 Source: TypeAlias = Any
+
+
+@dataclass(frozen=True, eq=False)
+class Derivation:
+    """Lazy tables that `function(state, blocks, numbers)` makes together, row by row.
+
+    `numbers` is a range of the rows of `inputs`, or an array of them. A pass over such tables can
+    then make each block in the task that uses it, and a sample needs only its own rows.
+    """
+
+    function: Callable[[Any, list[Rows], Any], list[Rows]]
+    state: Any
+    inputs: Sequence[Source]
+
+    def mark(self, tables: Sequence[da.Array]) -> None:
+        for place, table in enumerate(tables):
+            table.distmv_derivation = (table.name, self, place)  # type: ignore[attr-defined]
+
+
+def derivation_of(sources: Sequence[Source]) -> tuple[Derivation, list[int]] | None:
+    """That from which all of these come, and the place of each among its tables."""
+    marks: list[Any] = [getattr(source, "distmv_derivation", None) for source in sources]
+    pairs = zip(marks, sources, strict=True)
+    if not marks or not all(mark and mark[:2] == (own.name, marks[0][1]) for mark, own in pairs):
+        return None
+    return marks[0][1], [mark[2] for mark in marks]
 
 
 def fresh_name(prefix: str) -> str:
@@ -214,7 +241,8 @@ def plan_blocks(
     if count > CPU_COUNT:
         count += -count % CPU_COUNT
     step = max(1, math.ceil(n_rows / max(count, 1)))
-    chunk = max((s.chunk_rows for s in sources if isinstance(s, Reader)), default=1)
+    read = derived[0].inputs if (derived := derivation_of(sources)) else sources
+    chunk = max((s.chunk_rows for s in read if isinstance(s, Reader)), default=1)
     # Blocks that split a chunk each read all of it, which matters only where reading dominates.
     if step >= 4 * chunk or row_work < 10 * WORK_PER_BYTE * size:
         step = in_chunks(step, chunk)

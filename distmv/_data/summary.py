@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distmv._blocks.progress import stage
-from distmv._blocks.runner import reduce_rows, rows_within
+from distmv._blocks.runner import gather_rows, reduce_rows, rows_within
 from distmv._blocks.sources import is_lazy
 from distmv._data.views import View, require_finite
 from distmv._linalg.columns import ColumnStats
@@ -50,10 +50,12 @@ def summarise_views(
     sources, names = [view.source for view in views], [view.name for view in views]
     columns = columns or [None] * len(views)
     # From rows in memory the sample is one copy, where the pass would gather it in pieces.
-    direct = not any(map(is_lazy, sources)) and all(kept is None for kept in columns)
+    is_plain = all(kept is None for kept in columns)
+    direct, context = is_plain and not any(map(is_lazy, sources)), views[0].context
+    if context and is_plain:  # prepared views have been checked, and have their statistics
+        return list(map(ViewSummary, context.stats, gather_rows(sources, numbers)))
     order = np.argsort(numbers[:0] if direct else numbers)
     narrow = sum(view.width for view in views) <= _WIDEST_SMALL_STATS
-    context = views[0].context  # which has the statistics, if the views were prepared
     state = (numbers[order], [] if context else names, columns)
     stats, parts = reduce_rows(
         _summarise_block, _merge_summaries, sources, state, small_results=narrow

@@ -36,7 +36,7 @@ class RowDesign:
 
     @staticmethod
     def table(weights: Array, gaps: Array, marks: Array, confounds: Array) -> Array:
-        return np.column_stack([weights, gaps, marks, confounds])
+        return _by_columns([weights, gaps, marks, confounds])
 
     @property
     def width(self) -> int:
@@ -66,7 +66,7 @@ class RowDesign:
     def regressors(self, table: Array, view: int) -> Array:
         """Rᵢ, of which the first column is 1."""
         ones = np.ones(len(table))
-        return np.column_stack([ones, self.confounds(table), *self._gap_terms(table, view)])
+        return _by_columns([ones, self.confounds(table), *self._gap_terms(table, view)])
 
     def residual(self, table: Array, view: int, centred: Array, effects: Array) -> Array:
         """`effects` has a row for each regressor but the first."""
@@ -81,10 +81,12 @@ class RowDesign:
     def scaled(self, table: Array) -> tuple[Array, Array]:
         """Each view's √wᵢ, and the columns of all the √wᵢ Rᵢ. Views share those that are equal."""
         roots, views = np.sqrt(self.weights(table)), range(self.n_views)
-        if not self.is_uniform:
-            return roots, np.hstack([roots[:, [i]] * self.regressors(table, i) for i in views])
-        others = [term for view in views[1:] for term in self._gap_terms(table, view)]
-        return roots, roots[:, :1] * np.column_stack([self.regressors(table, 0), *others])
+        if self.is_uniform:
+            others = [term for view in views[1:] for term in self._gap_terms(table, view)]
+            own = [np.ones(len(table)), self.confounds(table), *self._gap_terms(table, 0)]
+            scaled = _by_columns([*own, *others])
+            return roots, np.multiply(scaled, roots[:, :1], out=scaled)
+        return roots, _by_columns([roots[:, [i]] * self.regressors(table, i) for i in views])
 
     @property
     def places(self) -> list[Array]:
@@ -108,6 +110,13 @@ class RowDesign:
             mix = regressor_basis(gram[np.ix_(places, places)], self.mean_weight)
             fit[places] = matmul(mix, matmul(mix.T, products[places]))
         return found
+
+
+def _by_columns(parts: Sequence[Array]) -> Array:
+    """As `column_stack`, but column-major, since NumPy is slow along rows of a few entries."""
+    rows = [np.atleast_2d(part.T) for part in parts]
+    out = np.empty((sum(map(len, rows)), rows[0].shape[1]))
+    return np.concatenate(rows, out=out).T
 
 
 def regressor_basis(gram: Array, mean_weight: float) -> Array:

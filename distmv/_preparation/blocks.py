@@ -11,6 +11,7 @@ from distmv._data.views import View
 from distmv._preparation.gaps import Gaps
 from distmv._preparation.regressors import Regressors, checked_weights
 from distmv._utils.arrays import Array, Rows
+from distmv._utils.caching import cached_property
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,10 @@ class StudyBlock:
     expanded: Rows  # 1 and the confounds' terms
     regressors: Array
 
-    @property
+    @cached_property
     def paired_weights(self) -> Array:
         """A row with only one view says nothing of what the views share."""
-        return np.asarray(self.weights * ((self.weights > 0).sum(axis=1, keepdims=True) > 1))
+        return np.asarray(self.weights * (sum(self.weights.T > 0) > 1)[:, None])
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,20 @@ class BlockReader:
     def n_regressors(self) -> int:
         return 0 if self.regressors is None else self.regressors.size
 
+    @property
+    def basis(self) -> Array:
+        """From a block's `expanded` rows to 1 and the regressors."""
+        if self.regressors is None:
+            return np.ones((1, 1))
+        return np.column_stack([np.eye(len(self.regressors.basis), 1), self.regressors.basis])
+
     def __call__(self, blocks: list[Rows], first_row: int) -> StudyBlock:
         gaps = [
             Gaps.of(block, name, first_row, allowed=self.allows_missing)
             for block, name in zip(blocks, self.names, strict=False)
         ]
-        others, weights = blocks[len(gaps) :], np.column_stack([1.0 * (g.shares < 1) for g in gaps])
+        # By columns, since NumPy is slow along rows of a few entries.
+        others, weights = blocks[len(gaps) :], np.array([g.shares < 1 for g in gaps], float).T
         if len(others) > (0 if self.regressors is None else len(self.regressors.terms)):
             weights *= checked_weights(others[-1], first_row)[:, None]
         if self.regressors is None:

@@ -17,13 +17,14 @@ from distmv._linalg.columns import ColumnStats
 from distmv._linalg.partialling import FEWEST_ROWS
 from distmv._preparation.blocks import BlockReader
 from distmv._preparation.columns import ColumnPreparation, Treatment
-from distmv._preparation.gaps import Gaps, factor_model, stored_values
+from distmv._preparation.factors import factor_model
+from distmv._preparation.gaps import Gaps
+from distmv._preparation.observed import ObservedSums, column_batches
 from distmv._preparation.sums import Request, StudySums, ViewSums, study_sums
-from distmv._utils.arrays import Array, Rows, dense, spans
+from distmv._utils.arrays import Array, Rows, dense
 
 _SAMPLE_ROWS, _LEAST_SAMPLE, _SAMPLE_BYTES = 2000, 200, 32 * 2**20
 _ORIGIN_ROWS = 64
-_LOST_BYTES = 64 * 2**20
 # A sparse view up to this width is treated as the dense one would be, a block at a time.
 _WIDEST_DENSIFIED = 4096
 
@@ -47,14 +48,11 @@ def learn_views(
     learned, sums = _learn(views, sources, reader, treatments, seed, None)
     if not (reader.regressors or reader.allows_missing) or any(t.is_gram for t in treatments):
         return learned, sums
-    samples = [Gaps.of(own.sample.rows, "", 0, allowed=True) for own in sums.views]
-    for own, gaps in zip(sums.views, samples, strict=True):
-        stored_values(gaps.zeroed)[gaps.places] = _origin(own.sample.rows[:_ORIGIN_ROWS])[
-            gaps.columns
-        ]
-    bulks = [
-        Bulk.of(ViewSummary(own.stats, g.zeroed)) for own, g in zip(learned, samples, strict=True)
-    ]
+    bulks = []
+    for own, view_sums in zip(learned, sums.views, strict=True):
+        gaps = Gaps.of(rows := view_sums.sample.rows, "", 0, allowed=True)
+        filled = gaps.with_cells(_origin(rows[:_ORIGIN_ROWS])[gaps.columns])
+        bulks.append(Bulk.of(ViewSummary(own.stats, filled)))
     if not any(len(bulk.suspects) for bulk in bulks):
         return learned, sums
     pairs = zip(learned, _learn(views, sources, reader, treatments, seed, bulks)[0], strict=True)
@@ -73,22 +71,24 @@ def _learn(
     affordable = int(_SAMPLE_BYTES / sum(row_bytes(view.source) for view in views))
     size = min(_SAMPLE_ROWS, max(affordable, _LEAST_SAMPLE))
     origins, widest = column_origins(sources[: len(views)]), max(view.width for view in views)
-    basis = np.ones((1, 1))
-    if reader.regressors is not None:
-        basis = np.c_[np.eye(len(reader.regressors.basis), 1), reader.regressors.basis]
-    step = max(_LOST_BYTES // (8 * len(views) * len(basis) ** 2), 1)
+    basis = reader.basis
+    batches = column_batches(widest, len(basis), len(views))
     fits: list[list[Array]] = [[] for _ in views]
-    for columns in spans(widest, step if reader.allows_missing else widest):
+    sums = None
+    for columns in batches if reader.allows_missing else [slice(0, widest)]:
         request = Request(reader, origins, size, seed, columns, bulks)
         work = sum(
             4.0 * basis.shape[1] * view.width + 60 * row_bytes(view.source) for view in views
         )
-        sums = reduce_rows(study_sums, add, sources, request, row_work=work)
-        _require_overlaps(views, sums)
+        if sums is None or any(own.observed.n_gaps for own in sums.views):
+            sums = reduce_rows(study_sums, add, sources, request, row_work=work)
+            _require_overlaps(views, sums)
+        row_weight = sums.weight / views[0].n_rows
         for own, view_sums in zip(fits, sums.views, strict=True):
-            own.append(_least_squares(view_sums, columns, basis, sums.weight / views[0].n_rows))
+            own.append(_least_squares(view_sums.observed, columns, basis, row_weight))
+    assert sums is not None
     parts = zip(views, treatments, sums.views, origins, map(np.hstack, fits), strict=True)
-    return [_learned(*part, reader.allows_missing) for part in parts], sums
+    return [_learned(*part, reader) for part in parts], sums
 
 
 def column_origins(sources: Sequence[Source]) -> list[Array]:
@@ -106,21 +106,21 @@ def _origin(rows: Rows) -> Array:
 
 
 def _require_overlaps(views: Sequence[View], sums: StudySums) -> None:
-    if not any(own.gram[0, 0] for own in sums.views):
+    if not any(own.observed.gram[0, 0] for own in sums.views):
         raise ValueError("No row counts: each is all NaN, or has a sample_weight of 0.")
     for view, own in zip(views, sums.views, strict=True):
-        if own.gram[0, 0] == 0:
+        if own.observed.gram[0, 0] == 0:
             raise ValueError(f"{view.name} has no observed value in any row that counts.")
     for i, j in combinations(range(len(views)), 2):
         if sums.overlaps[i, j] == 0:
             raise ValueError(f"{views[i].name} and {views[j].name} have no row in common.")
 
 
-def _least_squares(sums: ViewSums, columns: slice, basis: Array, row_weight: float) -> Array:
+def _least_squares(sums: ObservedSums, columns: slice, basis: Array, row_weight: float) -> Array:
     """For each column: its observed share, plain mean and variance, residual variance, then fit."""
     crossed, squares = sums.crossed[:, columns].T, sums.squares[columns]
     patchy = np.flatnonzero(sums.lost[:, 0, 0])
-    grams = sums.gram - basis.T @ sums.lost[patchy] @ basis
+    grams = sums.grams(basis, patchy)
     firsts = np.tile(sums.gram[0], (len(crossed), 1))
     firsts[patchy] = grams[:, 0]
     shares = firsts[:, 0] / sums.gram[0, 0]
@@ -157,7 +157,7 @@ def _supported_inverse(grams: Array, basis: Array, row_weight: float) -> Array:
 
 
 def _learned(
-    view: View, treatment: Treatment, sums: ViewSums, origin: Array, fit: Array, has_gaps: bool
+    view: View, treatment: Treatment, sums: ViewSums, origin: Array, fit: Array, reader: BlockReader
 ) -> LearnedView:
     (shares, plain_mean, variance, residual, mean), effects = fit[:5], fit[5:]
     mean, plain_mean, is_observed = mean + origin, plain_mean + origin, shares > 1e-12
@@ -176,11 +176,11 @@ def _learned(
     residual[is_explained] = 0
     is_residual = subtracts or treatment.is_linear
     centre, spread = (mean, residual) if is_residual else (plain_mean, variance)
-    stats = ColumnStats(sums.gram[0, 0], centre, sums.gram[0, 0] * spread)
+    stats = ColumnStats(total := sums.observed.gram[0, 0], centre, total * spread)
     if not stats.varies.any() and variance.any():
         raise ValueError(f"The confounds explain all of {view.name}.")
 
-    sample = sums.sample
+    sample, has_gaps, basis = sums.sample, reader.allows_missing, reader.basis
     gaps = Gaps.of(sample.rows, view.name, 0, allowed=has_gaps)
     lowest = np.full(view.width, -np.inf)
     if treatment.is_gram:  # a new row's gap is then refused
@@ -193,8 +193,9 @@ def _learned(
     if has_gaps and is_narrow and not treatment.is_gram:
         flat = Gaps.of(dense(sample.rows), view.name, 0, allowed=True)
         gains = np.where(residual > 0, residual, np.inf) ** -0.5
-        standardised = (flat.zeroed - mean - sample.regressors @ effects) * gains
-        standardised.reshape(-1)[flat.places] = 0
+        standardised = flat.zeroed - sample.expanded @ (basis @ np.vstack([mean, effects]))
+        standardised *= gains
+        standardised[flat.rows, flat.columns] = 0
         mix, unique = factor_model(standardised, flat, sample.weights)
         preparation = replace(
             preparation,
@@ -202,4 +203,4 @@ def _learned(
             unique=unique / np.where(gains > 0, gains, 1) ** 2,
         )
     most_gaps = 0.0 if treatment.is_linear or treatment.is_gram else sums.most_gaps
-    return LearnedView(preparation, stats, preparation(gaps, sample.regressors), most_gaps)
+    return LearnedView(preparation, stats, preparation(gaps, sample.expanded, basis), most_gaps)

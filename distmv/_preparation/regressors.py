@@ -8,21 +8,25 @@ from operator import add
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.interpolate import BSpline
 
 from distmv._blocks.runner import reduce_rows
 from distmv._blocks.sources import is_lazy
 from distmv._data.confounds import Confound
 from distmv._data.views import View
-from distmv._utils.arrays import Array, Rows, dense
+from distmv._preparation.observed import gram_of_sparse_rows
+from distmv._utils.arrays import Array, Rows
 from distmv._utils.caching import cached_property
 from distmv._utils.fingerprints import fingerprints
+from distmv._utils.jit import compiled
 from distmv._utils.notices import warn
 
 _FEW_LEVELS, _MOST_LEVELS, _MOST_KNOWN_VALUES = 12, 1000, 2000
 # The least-norm fit gives a spline only what a line cannot, and indicators only what it cannot.
 # The coarser terms then serve values that the training rows lack.
 _SPLINE, _BESIDE_A_LINE = 0.1, 0.01
+_ORDER = 4  # of a cubic spline
+# Each row's entries and their places among the terms; then where one confound's begin in each.
+_Entries = tuple[Array, Array, int, int]
 
 
 @dataclass(frozen=True)
@@ -34,29 +38,71 @@ class Terms:
     span: Array | None = None  # its lowest and highest value
     knots: Array | None = None
 
-    def __call__(self, values: Array, title: str, first_row: int) -> tuple[list[Rows], Array]:
-        """Also marks the rows of a category that has no indicator."""
-        values, parts = _plain(values, self.span is None, title, first_row), []
-        is_known = np.ones(len(values), bool)
+    @property
+    def width(self) -> int:
+        splines = 0 if self.knots is None else len(self.knots) - _ORDER
+        return (self.span is not None) + splines + (0 if self.levels is None else len(self.levels))
+
+    @property
+    def n_entries(self) -> int:
+        """How many of the terms are not 0 in a row."""
+        splines = _ORDER * (self.knots is not None)
+        return (self.span is not None) + splines + (self.levels is not None)
+
+    def is_new(self, values: Array, title: str) -> Array:
+        """Marks the rows of a category that has no indicator."""
+        if self.levels is None or self.span is not None:
+            return np.zeros(len(values), bool)
+        return np.isin(_plain(values, True, title, 0), self.levels, invert=True)
+
+    def write(self, values: Array, title: str, first_row: int, out: _Entries) -> Array | None:
+        """Returns the marks of any rows that lack an indicator."""
+        values = _plain(values, self.span is None, title, first_row)
         if self.span is not None:
             if values.dtype.kind != "f":
                 raise ValueError(f"{title} has text, but held numbers in the fit.")
-            line = (values - self.span.mean()) * (4 / (np.ptp(self.span) or 1))
-            parts.append(_one_in_each_row(line, np.zeros(len(line), int), 1))
-        if self.knots is not None:
-            knots = np.array(self.knots.tolist())  # SciPy refuses an array as a worker receives it
-            inside = np.require(np.clip(values, knots[0], knots[-1]), np.float64, ["C", "A", "W"])
-            parts.append(_SPLINE * BSpline.design_matrix(inside, knots, 3, extrapolate=True))
-        if self.levels is not None:
-            places = np.minimum(np.searchsorted(self.levels, values), len(self.levels) - 1)
-            is_known = self.levels[places] == values
-            marks = is_known * (_BESIDE_A_LINE if parts else 1.0)
-            parts.append(_one_in_each_row(marks, places, len(self.levels)))
-        return parts, ~is_known
+            line = self.span.mean(), 4 / (np.ptp(self.span) or 1)
+            knots = np.empty(0) if self.knots is None else np.array(self.knots)
+            _write_curves(values, *line, knots, *out)
+        if self.levels is None:
+            return None
+        found = np.searchsorted(self.levels[:-1], values)
+        is_known = self.levels[found] == values
+        entries, places, column, first = out
+        column, first = column + self.n_entries - 1, first + self.width - len(self.levels)
+        entries[:, column] = is_known * (1.0 if self.span is None else _BESIDE_A_LINE)
+        places[:, column] = found + first
+        return None if is_known.all() else ~is_known
 
 
-def _one_in_each_row(values: Array, places: Array, width: int) -> Rows:
-    return sp.csr_array((values, places, np.arange(len(values) + 1)), (len(values), width))
+@compiled
+def _write_curves(
+    values: Array,
+    middle: float,
+    slope: float,
+    knots: Array,
+    entries: Array,
+    places: Array,
+    column: int,
+    first: int,
+) -> None:
+    """The line, then the cubic B-splines that are not 0, by de Boor's recurrence. They end flat."""
+    at = np.uint64(column)
+    for row in range(len(values)):
+        entries[row, at], places[row, at] = (values[row] - middle) * slope, first
+        if len(knots) == 0:
+            continue
+        x, piece = min(max(values[row], knots[0]), knots[-1]), 0
+        for inner in range(_ORDER, len(knots) - _ORDER):
+            piece += x >= knots[inner]
+        t = knots[piece + 1 :]
+        l0, l1, l2, r0, r1, r2 = x - t[0], x - t[1], x - t[2], t[3] - x, t[4] - x, t[5] - x
+        a = _SPLINE / (r0 + l2)
+        a, b = r0 * a / (r0 + l1), l2 * a / (r1 + l2)
+        a, b, c = r0 * a / (r0 + l0), (l1 * a + r1 * b) / (r1 + l1), l2 * b / (r2 + l2)
+        for k, spline in enumerate((r0 * a, l0 * a + r1 * b, l1 * b + r2 * c, l2 * c)):
+            place = np.uint64(column + 1 + k)
+            entries[row, place], places[row, place] = spline, first + 1 + piece + k
 
 
 @dataclass(frozen=True)
@@ -111,27 +157,33 @@ class Regressors:
                 f"There are {len(given)} confounds, but the fit had {len(self.terms)}."
             )
         for terms, confound in zip(self.terms, given, strict=True):
-            if not is_lazy(values := confound.source):
-                is_new = terms(values, confound.name, 0)[1]
-                if terms.span is None and is_new.any():
-                    warn(
-                        f"{confound.name} has the category {str(values[is_new][0])!r}, which the "
-                        "training rows lack. It is given their average effect."
-                    )
+            values = confound.source
+            if not is_lazy(values) and (is_new := terms.is_new(values, confound.name)).any():
+                warn(
+                    f"{confound.name} has the category {str(values[is_new][0])!r}, which the "
+                    "training rows lack. It is given their average effect."
+                )
         return list(given)
 
     def expanded(self, blocks: Sequence[Array], first_row: int) -> Rows:
         """1 and the terms, as sparse rows. A new category takes the mean of the indicators."""
-        parts = [_one_in_each_row(np.ones(n := len(blocks[0])), np.zeros(n, int), 1)]
+        shape = len(blocks[0]), 1 + sum(terms.n_entries for terms in self.terms)
+        entries, places = np.empty(shape), np.empty(shape, np.int32)
+        entries[:, 0], places[:, 0] = 1, 0
+        column, width, unseen = 1, 1, []
         for place, (terms, values) in enumerate(zip(self.terms, blocks, strict=False)):
             title = f"confound {place}" if terms.name is None else f"the confound {terms.name!r}"
-            own, is_new = terms(values, title, first_row)
-            parts += own
-            if is_new.any():
-                stop = sum(part.shape[1] for part in parts) - 1
-                means = self.mean[None, stop - parts[-1].shape[1] : stop]
-                parts[-1] += sp.csr_array(1.0 * is_new[:, None]) @ sp.csr_array(means)
-        return sp.hstack(parts, format="csr")
+            is_new = terms.write(values, title, first_row, (entries, places, column, width))
+            column, width = column + terms.n_entries, width + terms.width
+            if terms.levels is not None and is_new is not None:
+                unseen.append((is_new, slice(width - len(terms.levels), width)))
+        starts = np.arange(0, entries.size + 1, shape[1], dtype=np.int32)
+        expanded = sp.csr_array((entries.ravel(), places.ravel(), starts), (shape[0], width))
+        for is_new, levels in unseen:
+            means = np.zeros((1, width))
+            means[0, levels] = np.r_[1, self.mean][levels]
+            expanded += sp.csr_array(1.0 * is_new[:, None]) @ sp.csr_array(means)
+        return expanded.sorted_indices() if unseen else expanded
 
     @cached_property
     def basis(self) -> Array:
@@ -155,19 +207,13 @@ def _gram(regressors: Regressors, blocks: list[Array], rows: slice) -> Array:
         regressors.expanded(blocks, rows.start),
         len(blocks) > len(regressors.terms),
     )
-    weights = checked_weights(blocks[-1], rows.start)[:, None] if has_weights else 1
-    return dense(expanded.T @ (expanded * weights))
+    weights = checked_weights(blocks[-1], rows.start) if has_weights else np.ones(len(blocks[0]))
+    return gram_of_sparse_rows(expanded, weights)
 
 
 def _plain(values: Array, as_text: bool, title: str, first_row: int) -> Array:
     """Floats, with dates as days, or else text. A gap is refused."""
-    pandas = sys.modules.get("pandas")  # only its users have its kinds of missing value
-    is_missing = pandas.isna(values) if pandas else (values != values) | np.equal(values, None)  # type: ignore[call-overload]
-    if len(
-        gaps := np.flatnonzero(
-            np.isinf(values) | is_missing if values.dtype.kind == "f" else is_missing
-        )
-    ):
+    if len(gaps := np.flatnonzero(_is_missing(values))):
         raise ValueError(
             f"{title} has a missing value (NaN or infinity) at row {first_row + gaps[0]}. "
             "Confounds must be complete."
@@ -183,11 +229,18 @@ def _plain(values: Array, as_text: bool, title: str, first_row: int) -> Array:
             values = values.astype(f"{values.dtype.kind}8[s]")
         values = (values - np.zeros((), values.dtype)) / np.timedelta64(1, "D")
     if values.dtype.kind in "iuf" and not as_text:
-        return values.astype(np.float64)
+        return np.array(values, np.float64)
     if values.dtype.kind in "biuf":  # 1, 1.0 and True are one category
         levels, places = np.unique(values, return_inverse=True)
         return np.array([f"{level:.17g}" for level in levels.tolist()], str)[places]
     return values.astype(str)
+
+
+def _is_missing(values: Array) -> Array:
+    if values.dtype.kind in "biuf":
+        return ~np.isfinite(values)
+    pandas = sys.modules.get("pandas")  # only its users have its kinds of missing value
+    return pandas.isna(values) if pandas else (values != values) | np.equal(values, None)  # type: ignore[call-overload,no-any-return]
 
 
 def _distinct_values(

@@ -11,7 +11,15 @@ import scipy.sparse as sp
 from distmv._blocks.patterns import map_blocks, read_blocks, share
 from distmv._blocks.progress import stage
 from distmv._blocks.runner import graph_for, map_rows
-from distmv._blocks.sources import Source, is_lazy, is_sparse, plan_blocks, row_bytes, total_work
+from distmv._blocks.sources import (
+    Derivation,
+    Source,
+    is_lazy,
+    is_sparse,
+    plan_blocks,
+    row_bytes,
+    total_work,
+)
 from distmv._data.confounds import Confound
 from distmv._data.study import Study
 from distmv._data.views import RowContext, View
@@ -164,26 +172,28 @@ def _prepared(step: _Step, sources: list[Source]) -> list[Source]:
     if not lazy:
         return stack_tables(tables.compute())
     kinds = [(rows.shape[1], float_type(rows.dtype)) for rows in views] + [(width, np.dtype(float))]
-    return [
+    arrays = [
         map_blocks(itemgetter(place), tables).to_array((size,), dtype, lazy=True, sparse=is_kept)
         for place, ((size, dtype), is_kept) in enumerate(zip(kinds, [*sparse, False], strict=True))
     ]
+    Derivation(_prepare_block, step, sources).mark(arrays)
+    return arrays
 
 
 @stage("preparing the rows")
-def _prepare_block(step: _Step, blocks: list[Rows], rows: slice) -> list[Rows]:
-    block = step.reader(blocks, rows.start)
+def _prepare_block(step: _Step, blocks: list[Rows], rows: slice | Array) -> list[Rows]:
+    numbers = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+    block = step.reader(blocks, int(numbers[:1].sum()))
     weights = block.weights if step.donors is None else block.paired_weights
-    marks = np.arange(rows.start, rows.stop, dtype=np.uint64)
+    marks = numbers.astype(np.uint64)
     if step.is_fingerprinted:
         marks = row_hashes([gaps.zeroed for gaps in block.gaps], 0) >> np.uint64(12)
-    shares = np.column_stack([gaps.shares for gaps in block.gaps])
-    views = [
-        own(gaps, block.regressors) for own, gaps in zip(step.columns, block.gaps, strict=True)
-    ]
+    shares = np.array([gaps.shares for gaps in block.gaps]).T
+    pairs, basis = zip(step.columns, block.gaps, strict=True), step.reader.basis
+    views = [own(gaps, block.expanded, basis) for own, gaps in pairs]
     for view, donors in enumerate(step.donors or []):
         if donors is not None and len(idle := np.flatnonzero(weights[:, view] == 0)):
-            chosen = donors[(rows.start + idle) % donors.shape[0]]
+            chosen = donors[numbers[idle] % donors.shape[0]]
             views[view] = _with_rows(views[view], idle, chosen)
     return [*views, step.design.table(weights, shares, marks, block.regressors)]
 

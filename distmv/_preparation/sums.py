@@ -3,19 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
 from distmv._blocks.progress import stage
 from distmv._data.outliers import Bulk
-from distmv._linalg.blas import matmul
 from distmv._preparation.blocks import BlockReader
-from distmv._preparation.gaps import Gaps
-from distmv._utils.arrays import Array, Rows, stack_rows, tiles
+from distmv._preparation.observed import ObservedSums, observed_sums
+from distmv._utils.arrays import Array, Rows, stack_rows
 from distmv._utils.fingerprints import mixed
-from distmv._utils.jit import compiled
-from distmv._utils.scratch import scratch
-
-_TILE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -35,24 +29,19 @@ class Sample:
 
     hashes: Array
     rows: Rows
-    regressors: Array
+    expanded: Rows
     weights: Array
 
     def lowest(self, size: int, other: "Sample") -> "Sample":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         joined = [stack_rows(list(pair)) for pair in pairs]
-        kept = np.argsort(joined[0])[:size]
+        kept = _lowest(joined[0], size)
         return Sample(*[part[kept] for part in joined])
 
 
 @dataclass(frozen=True)
 class ViewSums:
-    """Weighted sums, with d = (1, regressors) and x measured from its origin."""
-
-    gram: Array  # Σ d dᵀ over the rows that have the view
-    lost: Array  # for each column, Σ e eᵀ over its gaps, for the expanded confounds e
-    crossed: Array  # Σ d xᵀ
-    squares: Array
+    observed: ObservedSums
     most_gaps: float
     sample: Sample
 
@@ -71,10 +60,7 @@ class StudySums:
     def __add__(self, other: "StudySums") -> "StudySums":
         views = [
             ViewSums(
-                a.gram + b.gram,
-                a.lost + b.lost,
-                a.crossed + b.crossed,
-                a.squares + b.squares,
+                a.observed + b.observed,
                 max(a.most_gaps, b.most_gaps),
                 a.sample.lowest(self.sample_size, b.sample),
             )
@@ -96,23 +82,16 @@ def study_sums(request: Request, blocks: list[Rows], rows: slice) -> StudySums:
     block = request.reader(blocks, rows.start)
     paired = block.paired_weights
     hashes = mixed(np.arange(rows.start, rows.stop, dtype=np.uint64) + np.uint64(request.seed))
-    design, views = np.column_stack([np.ones(len(paired)), block.regressors]), []
+    views = []
     for view, gaps in enumerate(block.gaps):
         is_usual = request.bulks[view].holds(blocks[view]) if request.bulks else True
         weights = block.weights[:, view] * is_usual
         counted = np.flatnonzero(paired[:, view] * is_usual)
-        kept = counted[np.argsort(hashes[counted])[: request.sample_size]]
-        sample = Sample(hashes[kept], blocks[view][kept], block.regressors[kept], weights[kept])
-        weighted, expanded = weights[:, None] * design, block.expanded
-        first, last, _ = request.columns.indices(gaps.zeroed.shape[1])
-        shape = (max(last - first, 0) * request.reader.allows_missing, *[expanded.shape[1]] * 2)
-        lost = np.zeros(shape)
-        if len(gaps.rows):
-            parts = expanded.indptr, expanded.indices, expanded.data
-            add_outer_products(lost, gaps.rows, gaps.columns - first, weights, *parts)
-        crossed, squares = shifted_products(gaps, request.origins[view], weighted)
-        most = float(gaps.shares[counted].max(initial=0))
-        views.append(ViewSums(weighted.T @ design, lost, crossed, squares, most, sample))
+        kept = counted[_lowest(hashes[counted], request.sample_size)]
+        sample = Sample(hashes[kept], blocks[view][kept], block.expanded[kept], weights[kept])
+        terms = block.regressors, block.expanded
+        sums = observed_sums(gaps, request.origins[view], weights, *terms, request.columns)
+        views.append(ViewSums(sums, float(gaps.shares[counted].max(initial=0)), sample))
     overlaps = paired.T @ (1.0 * (paired > 0))
     return StudySums(
         views,
@@ -124,38 +103,9 @@ def study_sums(request: Request, blocks: list[Rows], rows: slice) -> StudySums:
     )
 
 
-def shifted_products(gaps: Gaps, origin: Array, weighted: Array) -> tuple[Array, Array]:
-    """Σ w d xᵀ and Σ w x² over the observed cells, from the rows w d, where d starts with 1."""
-    rows = gaps.zeroed
-    if sp.issparse(rows):
-        rows = rows.astype(np.float64, copy=False)
-        return (rows.T @ weighted).T, rows.power(2).T @ weighted[:, 0]
-    width = rows.shape[1]
-    crossed, squares = np.zeros((weighted.shape[1], width)), np.zeros(width)
-    for tile in tiles(len(rows), 8 * width, _TILE_BYTES):
-        shifted = scratch("shifted rows", rows[tile].shape, np.float64)
-        np.subtract(rows[tile], origin, out=shifted)
-        cells = slice(*np.searchsorted(gaps.rows, (tile.start, tile.stop)))
-        shifted.reshape(-1)[gaps.places[cells] - tile.start * width] = 0
-        matmul(weighted[tile].T, shifted, crossed, add=True)
-        squares += weighted[tile, 0] @ np.square(shifted, out=shifted)
-    return crossed, squares
-
-
-@compiled
-def add_outer_products(
-    out: Array,
-    rows: Array,
-    columns: Array,
-    weights: Array,
-    starts: Array,
-    places: Array,
-    values: Array,
-) -> None:
-    for cell in range(len(rows)):
-        row, column = rows[cell], columns[cell]
-        if 0 <= column < len(out):
-            for a in range(starts[row], starts[row + 1]):
-                weighted = weights[row] * values[a]
-                for b in range(starts[row], starts[row + 1]):
-                    out[column, places[a], places[b]] += weighted * values[b]
+def _lowest(hashes: Array, count: int) -> Array:
+    """Their places, in rising order."""
+    places = (
+        np.argpartition(hashes, count)[:count] if count < len(hashes) else np.arange(len(hashes))
+    )
+    return places[np.argsort(hashes[places])]

@@ -17,14 +17,12 @@ from distmv._blocks.runner import reduce_rows
 from distmv._data.confounds import Confound
 from distmv._data.views import View
 from distmv._preparation.blocks import BlockReader
-from distmv._preparation.gaps import Gaps
 from distmv._preparation.learning import column_origins
+from distmv._preparation.observed import ObservedSums, column_batches, observed_sums
 from distmv._preparation.regressors import Regressors
-from distmv._preparation.sums import add_outer_products, shifted_products
 from distmv._projections.scores import is_absent
-from distmv._utils.arrays import Array, Rows, dense, spans
+from distmv._utils.arrays import Array, Rows, dense
 
-_LOST_BYTES = 64 * 2**20
 # A sum of squares that has fallen to these shares of itself, by centring or by regression, is
 # rounding.
 _CENTRED_AWAY, _REGRESSED_AWAY = 1e-13, 1e-9
@@ -53,19 +51,17 @@ def fit_to_scores(
     """One pass, unless the view has gaps and its columns and the categories are both many."""
     reader = BlockReader([view.name], regressors, allows_missing=True)
     sources = [scores.source, *reader.sources([view], confounds, weights)]
-    basis = np.ones((1, 1))
-    if regressors is not None:
-        basis = np.c_[np.eye(len(regressors.basis), 1), regressors.basis]
-    n_terms, basis = basis.shape[1], scipy.linalg.block_diag(basis, np.eye(scores.width))
-    origins, step = column_origins(sources[:2]), max(_LOST_BYTES // (8 * len(basis) ** 2), 1)
+    n_terms = 1 + reader.n_regressors
+    basis = scipy.linalg.block_diag(reader.basis, np.eye(scores.width))
+    origins = column_origins(sources[:2])
     work, sums, fits = 4.0 * len(basis) * view.width, None, []
-    for columns in spans(view.width, step):
+    for columns in column_batches(view.width, len(basis)):
         if sums is None or sums.n_gaps:
             state = _Request(reader, scores.name, origins, columns)
             sums = reduce_rows(_block_sums, add, sources, state, row_work=work)
         if not sums.gram[0, 0] > 0:
             raise ValueError(f"{view.name} and its scores have no row in common.")
-        grams = sums.gram - basis.T @ sums.lost @ basis
+        grams = sums.grams(basis)
         fits.append(_eliminated(grams, sums.crossed[:, columns].T, sums.squares[columns], n_terms))
     return ScoreFit(*map(np.concatenate, zip(*fits, strict=True)))
 
@@ -78,37 +74,18 @@ class _Request:
     columns: slice  # whose gaps this pass accounts for
 
 
-@dataclass(frozen=True)
-class _Sums:
-    """As in `ViewSums`. With no gaps, one matrix of zeros in `lost` serves every column."""
-
-    gram: Array
-    lost: Array
-    crossed: Array
-    squares: Array
-    n_gaps: int
-
-    def __add__(self, other: "_Sums") -> "_Sums":
-        return _Sums(*map(add, vars(self).values(), vars(other).values()))
-
-
 @stage("loadings")
-def _block_sums(request: _Request, blocks: list[Rows], rows: slice) -> _Sums:
+def _block_sums(request: _Request, blocks: list[Rows], rows: slice) -> ObservedSums:
     block, scores = request.reader(blocks[1:], rows.start), dense(blocks[0])
     lacks_scores = is_absent(scores, request.scores_name, rows.start)
     scores = np.where(lacks_scores[:, None], 0, scores - request.origins[0])
-    gaps: Gaps = block.gaps[0]
-    weights, first = block.weights[:, 0] * ~lacks_scores, request.columns.start
-    design = np.column_stack([np.ones(len(scores)), block.regressors, scores])
-    size = block.expanded.shape[1] + scores.shape[1]
-    lost = np.zeros((request.columns.stop - first if len(gaps.rows) else 1, size, size))
-    if len(gaps.rows):
-        terms = sp.hstack([block.expanded, sp.csr_array(scores)], format="csr")
-        parts = terms.indptr, terms.indices, terms.data
-        add_outer_products(lost, gaps.rows, gaps.columns - first, weights, *parts)
-    weighted = weights[:, None] * design
-    crossed, squares = shifted_products(gaps, request.origins[1], weighted)
-    return _Sums(weighted.T @ design, lost, crossed, squares, len(gaps.rows))
+    gaps, weights, expanded = block.gaps[0], block.weights[:, 0] * ~lacks_scores, block.expanded
+    if len(gaps.columns):
+        expanded = sp.hstack([expanded, sp.csr_array(scores)], format="csr")
+    else:  # only its width is read
+        expanded = sp.csr_array((0, expanded.shape[1] + scores.shape[1]))
+    terms = np.column_stack([block.regressors, scores])
+    return observed_sums(gaps, request.origins[1], weights, terms, expanded, request.columns)
 
 
 def _eliminated(grams: Array, crossed: Array, squares: Array, n_terms: int) -> list[Array]:

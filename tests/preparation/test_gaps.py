@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from distmv._preparation.gaps import Gaps, fill
+from distmv._preparation.factors import fill_residuals, precision_parts
+from distmv._preparation.gaps import Gaps
 
 
 @pytest.mark.parametrize("share", [0.1, 0.6])  # fewer gaps than factors, and more
@@ -18,5 +19,7 @@ def test_a_fill_is_the_conditional_mean(share):
         for row, gap in zip(rows, np.isnan(rows), strict=True)
     ]
     gaps = Gaps.of(rows, "view", 0, allowed=True)
-    found = fill(gaps, mean[gaps.columns], (gaps.zeroed - mean) @ mix, mix, unique)
+    residuals = np.nan_to_num(rows - mean)
+    fill_residuals(residuals, gaps.starts, gaps.columns, precision_parts(mix, unique))
+    found = (residuals + mean)[gaps.rows, gaps.columns]
     np.testing.assert_allclose(found, np.concatenate(expected))

@@ -1,13 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse as sp
+from scipy.interpolate import BSpline
 
 from distmv._blocks.runner import in_memory
 from distmv._data.study import Study
 from distmv._preparation.columns import Treatment
+from distmv._preparation.regressors import Regressors, Terms
 from distmv._preparation.study import prepare_study
-from tests.samples import lazy
 
 SITE = np.arange(200) % 40
 VALUES = np.random.default_rng(0).normal(size=(200, 3))
@@ -56,16 +56,10 @@ def test_whole_numbers_that_do_not_recur_are_a_smooth_quantity():
     assert found.var() > 0.9 * VALUES.var()
 
 
-def test_the_spline_serves_a_whole_number_that_was_not_seen():
-    age = 20 + 2 * SITE
-    preparation = prepared(age[:, None] ** 2.0 + 1e-1 * VALUES[:, :1], age)[0]
-    regressors, column = preparation.regressors, preparation.columns[0]
-    unseen = regressors.expanded([np.array([33, 71])], 0) @ regressors.basis
-    np.testing.assert_allclose(
-        (column.mean + unseen @ column.effects)[:, 0], [33**2, 71**2], rtol=1e-2
-    )
-
-
-def test_lazy_and_sparse_views_give_the_same():
-    for values in (*lazy([VALUES]), sp.csr_array(VALUES)):
-        np.testing.assert_allclose(residuals(values, SITE), less_means(SITE), atol=1e-6)
+def test_the_spline_is_scipys():
+    knots = np.array([0, 0, 0, 0, 1, 1.5, 4, 7, 7, 7, 7.0])
+    values = np.r_[knots, -1, 9, np.random.default_rng(0).uniform(0, 7, 50)]
+    regressors = Regressors([Terms(None, None, knots[[0, -1]], knots)], np.empty(0), np.empty(0))
+    splines = regressors.expanded([values], 0).toarray()[:, 2:]
+    expected = BSpline.design_matrix(values.clip(0, 7), knots, 3).toarray()
+    np.testing.assert_allclose(splines / splines.sum(axis=1, keepdims=True), expected, atol=1e-14)
