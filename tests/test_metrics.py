@@ -33,7 +33,7 @@ def test_loadings(small_blocks, wrap):
 def test_columns_are_measured_on_their_observed_cells_net_of_confounds(
     small_blocks, monkeypatch, wrap
 ):
-    monkeypatch.setattr("distmv._projections.loadings._LOST_BYTES", 1000)  # several passes
+    monkeypatch.setattr("distmv._preparation.observed._LOST_BYTES", 1000)  # several passes
     rng = np.random.default_rng(1)
     site, weights = rng.integers(3, size=300), rng.uniform(0, 2, 300)
     scores = rng.normal(size=(300, 2)) @ [[1, 1], [0, 1]] + site[:, None]

@@ -21,7 +21,7 @@ _SMALL_PRODUCT = 2**17
 
 @cache
 def _routine(name: str, kind: str, n_arguments: int) -> Any:
-    module = "cython_lapack" if name in ("potrf", "trtri") else "cython_blas"
+    module = "cython_lapack" if name in ("potrf", "trtri", "syevx") else "cython_blas"
     address = get_cython_function_address(
         f"scipy.linalg.{module}", {"f": "s", "d": "d"}[kind] + name
     )
@@ -148,6 +148,22 @@ def invert_triangular(lower: Array) -> Array:
     status = ctypes.byref(ctypes.c_int(0))
     _call("trtri", lower.dtype, _triangle(flipped), b"N", len(lower), operand, status)
     return lower
+
+
+def leading_eigenvectors(matrix: Array, count: int) -> Array:
+    """Those of the largest eigenvalues, in falling order. It overwrites the float64 matrix."""
+    size, found, status = len(matrix), ctypes.c_int(0), ctypes.c_int(0)
+    vectors, values = np.zeros((size, count), order="F"), np.empty(size)
+    work, whole = np.empty(40 * size), np.empty(6 * size, np.int32)
+    places = [
+        ctypes.c_void_p(part.ctypes.data) for part in (values, work, whole, whole[5 * size :])
+    ]
+    _call(
+        "syevx", matrix.dtype, b"V", b"I", b"L", size, _operand(matrix)[0], 0.0, 0.0,
+        size - count + 1, size, 0.0, ctypes.byref(found), places[0], vectors, places[1], len(work),
+        *places[2:], ctypes.byref(status),
+    )  # fmt: skip
+    return vectors[:, ::-1]
 
 
 def times(rows: Rows, matrix: Array) -> Array:

@@ -25,12 +25,15 @@ def leading_eigenpairs(
     metric: Operator | None = None,
     tolerance: float = TOLERANCE,
     width: int | None = None,
+    metric_scale: float = math.inf,
 ) -> tuple[Array, Array]:
     """The `count` largest solutions of `operator(metric(x)) = value * x`.
 
     Both maps are symmetric, and `metric` (the identity if None) is semidefinite. The basis grows
     until every residual passes or the space is exhausted, so the result has always converged.
+    Below its image, `metric` may stack other linear images, which only `operator` reads.
     It grows by `width` vectors, which is also the most copies of an eigenvalue that it is sure of.
+    `metric_scale` bounds the size of the metric's rounding, where that is less than its norm.
 
     Returns
     -------
@@ -42,7 +45,7 @@ def leading_eigenpairs(
     if metric is None and size <= 16 * width:  # the basis would span most of the space
         return _dense_leading(operator(np.eye(size)), count)
 
-    basis = _Basis(size, metric)
+    basis = _Basis(size, metric, metric_scale)
     basis.extend(rng.standard_normal((size, width)))
     projected = np.empty((0, 0))
     next_check = count
@@ -56,7 +59,7 @@ def leading_eigenpairs(
         if stop < next_check and basis.count > stop:
             continue
         values, mix = _dense_leading(projected, count)
-        coupling = matmul(basis.weighted[:, stop : basis.count].T, image)
+        coupling = matmul(basis.weighted[:size, stop : basis.count].T, image)
         residuals = np.linalg.norm(matmul(coupling, mix[start:]), axis=0)
         allowed = tolerance * np.abs(values) + _ROUNDING * abs(values[0])
         if (residuals <= allowed).all():
@@ -78,15 +81,15 @@ def _dense_leading(lower: Array, count: int) -> tuple[Array, Array]:
 class _Basis:
     """Vectors V that are orthonormal in a metric M, beside `weighted` = M V."""
 
-    def __init__(self, size: int, metric: Operator | None) -> None:
-        self.metric = metric
+    def __init__(self, size: int, metric: Operator | None, most_scale: float) -> None:
+        self.metric, self._most_scale = metric, most_scale
         self.count = 0
         self.vectors = self.weighted = np.empty((size, 0), order="F")
         self._metric_scale = 0.0
 
     def project_out(self, block: Array) -> Array:
         """Remove the basis from `block` in place, and return the coefficients removed."""
-        coefficients = matmul(self.weighted[:, : self.count].T, block)
+        coefficients = matmul(self.weighted[: len(block), : self.count].T, block)
         matmul(self.vectors[:, : self.count], coefficients, block, scale=-1, add=True)
         return coefficients
 
@@ -95,25 +98,29 @@ class _Basis:
         block = scipy.linalg.qr(block, mode="economic", check_finite=False)[0]
         self.project_out(block)
         weighted = block if self.metric is None else self.metric(block)
-        lengths, directions = scipy.linalg.eigh(matmul(block.T, weighted), check_finite=False)
-        self._metric_scale = max(self._metric_scale, lengths[-1])
+        products = matmul(block.T, weighted[: len(block)])
+        lengths, directions = scipy.linalg.eigh(products, check_finite=False)
+        self._metric_scale = max(min(self._metric_scale, self._most_scale), lengths[-1])
         visible = np.flatnonzero(lengths > _NULL_DIRECTION * self._metric_scale)[::-1]
         visible = visible[: len(block) - self.count]
         normaliser = directions[:, visible] / np.sqrt(lengths[visible])
 
         new = slice(self.count, self.count + len(visible))
         if new.stop > self.vectors.shape[1]:
-            self.vectors = self._grown(self.vectors, 4 * new.stop)
-            shared = self.metric is None
-            self.weighted = self.vectors if shared else self._grown(self.weighted, 4 * new.stop)
+            capacity = min(4 * new.stop, len(block))
+            self.vectors = self._grown(self.vectors, (len(block), capacity))
+            shape = len(weighted), capacity
+            self.weighted = (
+                self.vectors if self.metric is None else self._grown(self.weighted, shape)
+            )
         matmul(block, normaliser, self.vectors[:, new])
         if self.metric is not None:
             matmul(weighted, normaliser, self.weighted[:, new])
         self.count = new.stop
 
-    def _grown(self, columns: Array, capacity: int) -> Array:
-        grown = np.empty((len(columns), min(capacity, len(columns))), order="F")
-        grown[:, : self.count] = columns[:, : self.count]
+    def _grown(self, columns: Array, shape: tuple[int, int]) -> Array:
+        grown = np.empty(shape, order="F")
+        grown[: len(columns), : self.count] = columns[:, : self.count]
         return grown
 
 

@@ -45,10 +45,13 @@ class KernelProjection(Projection):
     def _prepared(self) -> dict[Any, list[tuple[KernelAgainst, Array]]]:
         return {}
 
+    def _kernel_type(self, result_type: Any) -> Any:
+        short = np.linalg.norm(self.weights, axis=0).max() < _LONGEST_FLOAT32_WEIGHTS
+        return result_type if self.float32_kernel and short else np.float64
+
     def _prepare(self, result_type: Any) -> list[tuple[KernelAgainst, Array]]:
         if result_type not in self._prepared:
-            short = np.linalg.norm(self.weights, axis=0).max() < _LONGEST_FLOAT32_WEIGHTS
-            dtype = result_type if self.float32_kernel and short else np.float64
+            dtype = self._kernel_type(result_type)
             self._prepared[result_type] = [
                 (self.kernel.against(self.reference[part], dtype), self.weights[part].astype(dtype))
                 for part in spans(len(self.weights), _REFERENCE_TILE_ROWS)
@@ -87,6 +90,13 @@ class KernelProjection(Projection):
         )
         scores = map_blocks(_less_offset, sums, self.offset, dtype)
         return scores.to_array(self.offset.shape, dtype, lazy=is_lazy(view.source))
+
+
+class RoughKernelProjection(KernelProjection):
+    """For sums over the rows of a fit whose own passes were in float32."""
+
+    def _kernel_type(self, result_type: Any) -> Any:
+        return np.float32
 
 
 @stage("kernel products")

@@ -15,6 +15,7 @@ from distmv._data.summary import ViewSummary, stripes
 from distmv._data.views import RowContext, View, design_of, with_context
 from distmv._linalg.blas import matmul
 from distmv._linalg.columns import Scaling
+from distmv._linalg.moments import Moments
 from distmv._linalg.partialling import RowDesign
 from distmv._projections.base import Projection
 from distmv._projections.linear import LinearProjection
@@ -106,6 +107,24 @@ class Regression:
         products = [own[..., part] for own, part in zip(self.column_products, kept, strict=True)]
         means = [own[part] for own, part in zip(self.means, kept, strict=True)]
         return replace(self, column_products=products, means=means)
+
+    @classmethod
+    def of_moments(
+        cls, moments: Moments, scalings: Sequence[Scaling], weights: Sequence[Array]
+    ) -> "Regression":
+        """With no pass, where the features are the scaled columns, and all views have every row."""
+        views = range(len(weights))
+        crossed = [
+            np.array([matmul(weights[i].T, moments.products[i][j]) for i in views]) / moments.count
+            for j in views
+        ]
+        spreads = [1 / np.where(own.factor, own.factor, np.inf) for own in scalings]
+        parts = zip(scalings, moments.means, spreads, strict=True)
+        return cls(
+            np.stack([part @ own for part, own in zip(crossed, weights, strict=True)], axis=2),
+            [part * spread for part, spread in zip(crossed, spreads, strict=True)],
+            [scaling.shift + mean * spread for scaling, mean, spread in parts],
+        )
 
     def estimates(self, scores: dict[int, Source], *, has_gaps: bool) -> list[Any]:
         """Of every view's columns, from the scores of some. With gaps, a row of NaN is absent."""

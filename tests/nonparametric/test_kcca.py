@@ -149,3 +149,28 @@ def test_a_long_linear_transform_equals_its_parts(offset):
     views[1][399_990, 2] = np.inf
     with pytest.raises(ValueError, match="view 1 contains infinity at row 399990, column 2"):
         model.transform(views)
+
+
+@pytest.mark.parametrize("scale", [False, True])
+def test_a_linear_models_predictions_are_least_squares_on_its_scores(scale):
+    rng = np.random.default_rng(0)
+    shared, weights = rng.normal(size=(900, 2)), rng.integers(1, 4, 900)
+    views = [7 + shared @ rng.normal(size=(2, n)) + rng.normal(size=(900, n)) for n in (4, 6)]
+    views[1][:, 2] = 3
+    model = KCCA(2, c=0.1, scale=scale).fit(views, sample_weight=weights)
+    design, roots = np.c_[model.transform(views)[0], np.ones(900)], np.sqrt(weights)[:, None]
+    expected = design @ np.linalg.lstsq(roots * design, roots * views[1])[0]
+    np.testing.assert_allclose(model.predict([views[0], None])[1], expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("c", [1e-4, 0.1, 0.97, [1e-3, 0.9]])
+@pytest.mark.parametrize("kernel", ["rbf", ["poly", "rbf"], ["rbf", "linear"]])
+def test_one_factor_gives_what_two_smoothers_do(monkeypatch, c, kernel):
+    rng = np.random.default_rng(0)
+    shared = rng.normal(size=(300, 3))
+    views = [np.tanh(shared @ rng.normal(size=(3, n))) + rng.normal(size=(300, n)) for n in (4, 6)]
+    model = KCCA(3, c=c, kernel=kernel, solver="exact")
+    found, correlations = model.fit_transform(views), model.correlations_
+    monkeypatch.setattr("distmv._cca.solvers.exact.paired_components", lambda *_: None)
+    np.testing.assert_allclose(found, model.fit_transform(views), atol=2e-5)
+    np.testing.assert_allclose(correlations, model.correlations_, atol=1e-7)

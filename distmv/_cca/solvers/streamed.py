@@ -5,15 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distmv._blocks.sources import Source
 from distmv._cca.features.base import FeatureSpace, kernel_residuals
+from distmv._cca.features.columns import ColumnSpace
 from distmv._cca.problem import Goal, Problem, Ridge, Solution, WhitenedViews
+from distmv._data.outliers import Bulk
 from distmv._data.summary import ViewSummary
 from distmv._data.views import RowContext
 from distmv._linalg.blas import matmul, triangular_solve
 from distmv._linalg.factorisations import rank_up_to, scale_free_cholesky
 from distmv._linalg.moments import Moments
 from distmv._projections.base import Projection
-from distmv._projections.regression import Scored
+from distmv._projections.kernel import KernelProjection, RoughKernelProjection
+from distmv._projections.regression import Regression, Scored
 from distmv._utils.arrays import Array
 
 
@@ -115,11 +119,25 @@ class StreamedProblem(Problem):
     def training_scores(self, solution: Solution) -> list[Scored]:
         return scored_features(self.spaces, solution, self.moments.means)
 
+    def regression(self, solution: Solution, sources: Sequence[Source]) -> Regression | None:
+        """The moments of a linear model hold it, unless some rows must be left out."""
+        scalings = [s.features.scaling for s in self.spaces if isinstance(s, ColumnSpace)]
+        is_uniform = self.context is None or self.context.design.is_uniform
+        if len(scalings) == len(sources) and is_uniform:
+            bulks = map(Bulk.of, filter(None, self.samples))
+            if not any(len(bulk.suspects) for bulk in bulks):
+                return Regression.of_moments(self.moments, scalings, solution.weights)
+        return super().regression(solution, sources)
+
 
 def scored_features(
     spaces: Sequence[FeatureSpace], solution: Solution, means: Sequence[Array]
 ) -> list[Scored]:
+    scored = []
     parts = zip(spaces, solution.weights, means, solution.effects, strict=True)
-    return [
-        Scored(s.source, s.features.projection(w, mean), effects) for s, w, mean, effects in parts
-    ]
+    for space, weights, mean, effects in parts:
+        projection = space.features.projection(weights, mean)
+        if space.features.precision == "float32" and isinstance(projection, KernelProjection):
+            projection = RoughKernelProjection(**vars(projection))
+        scored.append(Scored(space.source, projection, effects))
+    return scored

@@ -104,8 +104,8 @@ class HeldOut:
             for values, numbers in zip(part, rows, strict=True):
                 matmul(regressors[numbers], fit, values, scale=-1, add=True)
             if self._sample.has_outliers:  # they shift each fold's mean, in all views alike
-                mix = regressor_basis((held := regressors[rows[1], :1]).T @ held, 1)
-                part[1][:] -= held @ (mix @ mix.T @ (held.T @ part[1]))
+                roots = regressors[rows[1], :1]
+                part[1][:] -= roots @ (roots.T @ part[1]) / (np.square(roots).sum() or 1)
         return parts
 
     def _product(self, first: Proxy, second: Proxy) -> Array:

@@ -5,7 +5,6 @@ The problem is that of `_cca/problem.py`, solved for many small matrices at a ti
 """
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import combinations_with_replacement, pairwise
 from operator import add
 from typing import Any
@@ -20,6 +19,8 @@ from distmv._blocks.threads import single_threaded_blas
 from distmv._cca.problem import Ridge
 from distmv._data.study import Study
 from distmv._estimators.searching import search_support
+from distmv._linalg.blas import invert_triangular, leading_eigenvectors
+from distmv._linalg.partialling import regressor_basis
 from distmv._preparation.blocks import BlockReader
 from distmv._preparation.learning import column_origins
 from distmv._preparation.regressors import Regressors, checked_weights
@@ -28,7 +29,7 @@ from distmv.model_selection._stability.resamples import MOST_BUCKETS, Buckets, m
 from distmv.nonparametric._kernel_model import KernelModel
 
 _BUCKET_BYTES, _BATCH_BYTES, _TILE_BYTES = 96 * 2**20, 2 * 2**20, 2 * 2**20
-_LEAST_BUCKETS, _RESAMPLES_PER_TASK = 64, 34
+_LEAST_BUCKETS, _RESAMPLES_PER_TASK, _LEAST_SHARED_SIZE = 64, 34, 40
 # Of a column's variance. It lets columns that depend on each other be factorised.
 _LEAST_PENALTY = 1e-11
 
@@ -70,7 +71,7 @@ def resample_moments(
     sums = reduce_rows(_bucket_sums, add, sources, state, row_work=4.0 * width**2, plan=plan)
     if np.isnan(total := sums.sum(axis=0, keepdims=True)).any():
         return None
-    solver = _Solver(model, [view.width for view in views], total)
+    solver = _Solver(model, [view.width for view in views], total, study.n_rows)
     step = max(_BATCH_BYTES // (8 * width**2), 1)
 
     def task(some: slice) -> list[list[Array]]:
@@ -126,7 +127,8 @@ def _packed_places(width: int) -> Array:
 class _Solver:
     """Each array has the resamples along its first axis."""
 
-    def __init__(self, model: KernelModel, widths: list[int], total: Array) -> None:
+    def __init__(self, model: KernelModel, widths: list[int], total: Array, n_rows: int) -> None:
+        self._mean_weight = float(total[0, 0]) / n_rows
         self._c, self._scale, self._n_terms = model.c_, model.scale_, _n_terms(model)
         self._parts, goal = slices_of(widths), model._goal(len(widths))
         self._count, self._coupling = goal.count, goal.criterion.coupling(len(widths))
@@ -160,14 +162,18 @@ class _Solver:
 
     def _net(self, packed: Array) -> tuple[Array, Array, Array]:
         """The columns' correlations and deviations net of the confounds, and the counts."""
-        terms, own = slice(self._n_terms), slice(self._n_terms, None)
+        terms, columns = slice(self._n_terms), slice(self._n_terms, None)
         gram, crossed, products = (
             packed.take(self._places[pair], axis=1)
-            for pair in ((terms, terms), (terms, own), (own, own))
+            for pair in ((terms, terms), (terms, columns), (columns, columns))
         )
         counts, squares = gram[:, :1, 0], np.einsum("bjj->bj", products).copy()
         floor = np.maximum(1e-13 * squares, 1e-9 * (squares - crossed[:, 0] ** 2 / counts))
-        products -= crossed.mT @ (np.linalg.pinv(gram, 1e-6, hermitian=True) @ crossed)
+        inverses = 1 / counts[..., None]
+        if self._n_terms > 1:
+            mixes = (regressor_basis(own, self._mean_weight) for own in gram)
+            inverses = np.array([mix @ mix.T for mix in mixes])
+        products -= crossed.mT @ (inverses @ crossed)
         squares = np.einsum("bjj->bj", products)
         squares = np.where(squares > floor, squares, np.inf)
         products *= (gains := squares**-0.5)[:, None]
@@ -183,8 +189,7 @@ class _Solver:
             penalties = ridge.penalty / (counts * np.where(variances > 0, variances, 1))
             blocks = ridge.variance * correlations[:, part, part]
             np.einsum("bjj->bj", blocks)[:] += penalties + _LEAST_PENALTY * ridge.variance
-            factors = np.linalg.cholesky(blocks)
-            whiteners.append(np.array([lapack.dtrtri(own.T)[0].T for own in factors]))
+            whiteners.append(_inverse_factors(blocks))
 
         def coupled(i: int, j: int) -> Array:
             products = correlations[:, self._parts[i], self._parts[j]]
@@ -209,11 +214,18 @@ class _Solver:
         return [own.mT @ vectors for own, vectors in zip(whiteners, directions, strict=True)]
 
 
+def _inverse_factors(matrices: Array) -> Array:
+    """L⁻¹ for each matrix LLᵀ. Calls that release the GIL repay their cost only on larger ones."""
+    factors = np.linalg.cholesky(matrices)
+    if matrices.shape[1] < _LEAST_SHARED_SIZE:
+        return np.array([lapack.dtrtri(own.T)[0].T for own in factors])
+    for own in factors:
+        invert_triangular(own)
+    return np.asarray(factors)
+
+
 def _leading(matrices: Array, count: int) -> Array:
-    """The eigenvectors of each matrix's largest eigenvalues, in falling order."""
-    size = matrices.shape[1]
-    solve = partial(lapack.dsyevx, range="I", il=size - count + 1, iu=size, overwrite_a=True)
-    return np.array([solve(matrix.T)[1][:, count - 1 :: -1] for matrix in matrices])
+    return np.array([leading_eigenvectors(matrix, count) for matrix in matrices])
 
 
 def _normalised(correlations: Array, weights: Array) -> Array:
