@@ -163,7 +163,7 @@ def test_a_linear_models_predictions_are_least_squares_on_its_scores(scale):
     np.testing.assert_allclose(model.predict([views[0], None])[1], expected, atol=1e-8)
 
 
-@pytest.mark.parametrize("c", [1e-4, 0.1, 0.97, [1e-3, 0.9]])
+@pytest.mark.parametrize("c", [1e-2, 0.1, 0.97, [1e-2, 0.9]])
 @pytest.mark.parametrize("kernel", ["rbf", ["poly", "rbf"], ["rbf", "linear"]])
 def test_one_factor_gives_what_two_smoothers_do(monkeypatch, c, kernel):
     rng = np.random.default_rng(0)

@@ -1,4 +1,7 @@
+import numpy as np
 import pytest
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.preprocessing import KernelCenterer
 
 from distmv.nonparametric import KGCCA
 from tests.nonparametric import dense
@@ -23,3 +26,15 @@ def test_equals_the_dense_formula(solver, weights):
 def test_bad_view_weights(weights, message):
     with pytest.raises(ValueError, match=message):
         KGCCA(view_weights=weights).fit(TRAIN[:2])
+
+
+@pytest.mark.parametrize("c", [0.01, 0.1])
+def test_correlations_that_crowd_near_one_are_told_apart(c):
+    views = list(np.random.default_rng(0).normal(size=(3, 300, 10)))
+    model = KGCCA(3, c=c, kernel="rbf", solver="exact")
+    found, smoothers = model.fit_transform(views), []
+    for view, gamma in zip(views, model.gamma_, strict=True):
+        gram = KernelCenterer().fit_transform(rbf_kernel(view, gamma=gamma))
+        smoothers.append(np.linalg.solve(c * np.eye(300) + (1 - c) * gram, gram))
+    expected = smoothers[0] @ np.linalg.eigh(sum(smoothers))[1][:, :-4:-1]
+    np.testing.assert_allclose(np.abs(found[0]), np.abs(expected / expected.std(0)), atol=0.01)
