@@ -24,7 +24,7 @@ class StudyBlock:
     @cached_property
     def paired_weights(self) -> Array:
         """A row with only one view says nothing of what the views share."""
-        return np.asarray(self.weights * (sum(self.weights.T > 0) > 1)[:, None])
+        return np.asarray(self.weights * ((self.weights > 0).sum(axis=1, keepdims=True) > 1))
 
 
 @dataclass(frozen=True)

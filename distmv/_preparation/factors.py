@@ -4,6 +4,8 @@ The columns follow a factor model, of covariance LLᵀ + Ψ and precision Ψ⁻�
 cell's expected value under it. It never draws on another view, which would link the two.
 """
 
+from typing import Any
+
 import numpy as np
 
 from distmv._linalg.blas import matmul
@@ -123,7 +125,7 @@ def fill_residuals(residuals: Array, starts: Array, columns: Array, precision: P
 
 
 @compiled_helper
-def _dot(first: Array, i: int, second: Array, j: int) -> float:
+def _dot(first: Array, i: Any, second: Array, j: int) -> float:
     total = 0.0
     for place in range(first.shape[1]):
         total += first[np.uint64(i), place] * second[np.uint64(j), place]

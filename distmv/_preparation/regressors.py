@@ -61,9 +61,9 @@ class Terms:
         if self.span is not None:
             if values.dtype.kind != "f":
                 raise ValueError(f"{title} has text, but held numbers in the fit.")
-            line = self.span.mean(), 4 / (np.ptp(self.span) or 1)
+            middle, slope = self.span.mean(), 4 / (np.ptp(self.span) or 1)
             knots = np.empty(0) if self.knots is None else np.array(self.knots)
-            _write_curves(values, *line, knots, *out)
+            _write_curves(values, middle, slope, knots, *out)
         if self.levels is None:
             return None
         found = np.searchsorted(self.levels[:-1], values)

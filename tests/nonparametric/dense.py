@@ -80,3 +80,28 @@ def ktcca(kernels, c, count, starts=8):
         for (w, u), factor in zip(spectra, factors, strict=True)
     ]
     return fit, scores_of(kernels, duals)
+
+
+def cohort_scores(train, test, kernel, c, weights, sites, new_sites, generalised):
+    """Explicit features, residuals by least squares, and one generalised eigenproblem."""
+    present = np.array([~np.isnan(view[:, 0]) for view in train])
+    design, new_design = (1.0 * (own[:, None] == np.unique(sites)) for own in (sites, new_sites))
+    features, new_features, totals = [], [], []
+    for rows, new, has_view in zip(train, test, present, strict=True):
+        rows, root = np.nan_to_num(rows), np.sqrt(weights * has_view)[:, None]
+        fit = np.linalg.lstsq(root * design, root * rows)[0]
+        both = np.vstack([rows - design @ fit, new - new_design @ fit])
+        options = {"gamma": 0.3} if kernel == "rbf" else {}
+        values, vectors = np.linalg.eigh(pairwise_kernels(both, metric=kernel, **options))
+        own, new = np.split(vectors * np.sqrt(values.clip(0)), [len(rows)])
+        root = root * (present.sum(axis=0) > 1)[:, None]
+        fit = np.linalg.lstsq(root * design, root * own)[0]
+        features.append(root * (own - design @ fit))
+        new_features.append(new - new_design @ fit)
+        totals.append((root**2).sum())
+    joint = np.hstack(features).T @ np.hstack(features)
+    within = scipy.linalg.block_diag(*[own.T @ own for own in features])
+    left = joint if generalised else joint - within
+    vectors = scipy.linalg.eigh(left, (1 - c) * within + c * np.eye(len(joint)))[1][:, :-3:-1]
+    parts = zip(np.split(vectors, len(train)), features, new_features, totals, strict=True)
+    return [new @ w * np.sqrt(n) / np.linalg.norm(own @ w, axis=0) for w, own, new, n in parts]

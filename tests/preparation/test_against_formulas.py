@@ -4,15 +4,14 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.linalg
 import scipy.sparse as sp
 from sklearn.base import clone
-from sklearn.metrics.pairwise import pairwise_kernels
 
 import distmv
 from distmv._cca.criteria import tensor
 from distmv.metrics import correlations
 from distmv.nonparametric import KCCA, KGCCA, KTCCA, ManifoldCCA
+from tests.nonparametric import dense
 from tests.samples import assert_same_scores, curved_views, lazy
 
 N = 90
@@ -36,37 +35,14 @@ def without_rows(views):
     ]
 
 
-def dense_scores(train, test, kernel, c, weights, sites, new_sites, kind=KCCA):
-    """Explicit features, residuals by least squares, and one generalised eigenproblem."""
-    present = np.array([~np.isnan(view[:, 0]) for view in train])
-    design, new_design = (1.0 * (own[:, None] == np.unique(sites)) for own in (sites, new_sites))
-    features, new_features, totals = [], [], []
-    for rows, new, has_view in zip(train, test, present, strict=True):
-        rows, root = np.nan_to_num(rows), np.sqrt(weights * has_view)[:, None]
-        fit = np.linalg.lstsq(root * design, root * rows)[0]
-        both = np.vstack([rows - design @ fit, new - new_design @ fit])
-        options = {"gamma": 0.3} if kernel == "rbf" else {}
-        values, vectors = np.linalg.eigh(pairwise_kernels(both, metric=kernel, **options))
-        own, new = np.split(vectors * np.sqrt(values.clip(0)), [len(rows)])
-        root = root * (present.sum(axis=0) > 1)[:, None]
-        fit = np.linalg.lstsq(root * design, root * own)[0]
-        features.append(root * (own - design @ fit))
-        new_features.append(new - new_design @ fit)
-        totals.append((root**2).sum())
-    joint = np.hstack(features).T @ np.hstack(features)
-    within = scipy.linalg.block_diag(*[own.T @ own for own in features])
-    left = joint if kind is KGCCA else joint - within
-    vectors = scipy.linalg.eigh(left, (1 - c) * within + c * np.eye(len(joint)))[1][:, :-3:-1]
-    parts = zip(np.split(vectors, len(train)), features, new_features, totals, strict=True)
-    return [new @ w * np.sqrt(n) / np.linalg.norm(own @ w, axis=0) for w, own, new, n in parts]
-
-
 @pytest.mark.parametrize("absent", [False, True])
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize(("kind", "kernel"), [(KCCA, "linear"), (KCCA, "rbf"), (KGCCA, "rbf")])
 def test_all_three_together_equal_the_dense_formula(kind, kernel, solver, absent):
     train, weights = without_rows(TRAIN) if absent else TRAIN, WEIGHTS + 0.5
-    expected = dense_scores(train, TEST, kernel, 0.2, weights, SITES[:N], SITES[N:], kind)
+    expected = dense.cohort_scores(
+        train, TEST, kernel, 0.2, weights, SITES[:N], SITES[N:], kind is KGCCA
+    )
     model = kind(2, c=0.2, kernel=kernel, gamma=0.3, solver=solver, missing="allow")
     model.fit(train, confounds=SITES[:N], sample_weight=weights)
     actual = model.transform(TEST, confounds=SITES[N:])

@@ -62,7 +62,7 @@ def paired_components(
         return None
     near = operator(before := metric(vectors))  # one more step clears what the metric cannot see
     images = metric(near)
-    residuals = np.vecdot(near / values - vectors, (images / values - before)[:size], axis=0)
+    residuals = np.einsum("nk,nk->k", near / values - vectors, (images / values - before)[:size])
     if not (np.abs(residuals) < (_SLACK * tolerance) ** 2).all():  # rounding misled the iteration
         return None
     far = solve(images[:size])
