@@ -1,17 +1,22 @@
 """What earlier releases wrote opens whole, and what they computed is still computed."""
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import distmv
+from distmv._model_files.schema import RECORDS
 from distmv._storage.location import FORMAT_VERSIONS, Location
 from tests.fixtures import cases
 from tests.fixtures.archives import (
+    ARCHIVES,
     FOLDER,
     archived,
     as_first_released,
+    files,
     largest_difference,
     recorded,
     unpack,
@@ -44,6 +49,16 @@ def test_fresh_fit_equals_the_first_releases(name, tmp_path):
 def test_every_format_has_an_archive(version, tmp_path):
     _, path = unpack(f"format_{version}", "models/KCCA-exact", tmp_path)
     assert Location.of(path, None).manifest()["format_version"] == version
+
+
+def test_the_archives_hold_every_kind_of_record():
+    manifests = b"".join(
+        content
+        for archive in ARCHIVES
+        for name, content in files(archive).items()
+        if name.parent.parent == Path("models") and name.name == "zarr.json"
+    )
+    assert set(re.findall(r'"record": "(\w+)"', manifests.decode())) == set(RECORDS)
 
 
 def test_earlier_model_is_saved_over_itself(tmp_path):
