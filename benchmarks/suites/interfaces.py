@@ -139,8 +139,13 @@ def read_turned(inputs: Inputs, way: str) -> Result:
 
 @benchmark
 def tables_transposed(inputs: Inputs) -> None:
-    """a CSV file with features in rows, against pandas' read and transpose, and ten times it"""
-    for n_features, n_samples in ((20_000, 1000), (200_000, 1000), (20_000, 10_000)):
+    """a CSV file with features in rows, against pandas' read and transpose, and larger ones"""
+    for n_features, n_samples in (
+        (20_000, 1000),
+        (200_000, 1000),
+        (20_000, 10_000),
+        (2000, 50_000),
+    ):
         shape = inputs.size(n_features), inputs.size(n_samples)
         run("{} features by {} samples".format(*shape), turned_file, inputs, *shape)
         ours = run("distmv", read_turned, inputs, "distmv")

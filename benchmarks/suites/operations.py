@@ -47,7 +47,7 @@ def import_table(inputs: Inputs, kind: str, way: str) -> Result:
 
 @benchmark
 def importing(inputs: Inputs) -> None:
-    """2 GB of CSV and of Parquet, 50 float64 columns, against a bare loop with the same reader"""
+    """2 GB of CSV and of Parquet, 50 float64 columns, against a bare loop with DuckDB"""
     for kind in ("csv", "parquet"):
         run(f"the {kind} file", table_file, inputs, kind)
         ours, bare = (

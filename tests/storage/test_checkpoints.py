@@ -24,7 +24,8 @@ DATA = [np.eye(3)]
 def test_interrupted_job_resumes(archive, name, tmp_path):
     store, path = unpack(archive, f"checkpoints/{name}", tmp_path)
     job = cases.jobs()[name]
-    found = cases.run_job(name, as_first_released(job), store, path)
+    job = as_first_released(job) if archive == "format_1" else job
+    found = cases.run_job(name, job, store, path)
     expected = recorded(archive)["checkpoints"][name]
     assert largest_difference(found, expected) < 1e-7
     if name == "search":  # the first candidate was not fitted again
