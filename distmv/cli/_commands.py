@@ -4,6 +4,7 @@ import json
 import logging
 from argparse import Namespace
 from contextlib import AbstractContextManager, nullcontext
+from inspect import signature
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -102,6 +103,8 @@ def _save(model: Any, data: Data, arguments: Namespace, options: dict[str, Any])
 
 def _fit(arguments: Namespace, options: dict[str, Any]) -> Result:
     model = _estimator(arguments)
+    if arguments.groups is not None and "groups" not in signature(model.fit).parameters:
+        raise ValueError("NCA's fit has no groups. To keep them together in folds, run search.")
     if not arguments.plan:
         _check_output(arguments, options)
     with open_data(arguments, options, model) as data:

@@ -17,7 +17,14 @@ from distmv._data.views import as_table
 from distmv._importers.metadata import import_record, open_column
 from distmv._importers.table_options import join_of
 from distmv.cli._files import ONLY_FOR_FILES, for_model, import_settings, is_store, named_files
-from distmv.cli._matching import fitted_columns, in_fitted_order, is_multi_view, matching_views
+from distmv.cli._matching import (
+    every_view,
+    fitted_columns,
+    in_fitted_order,
+    is_multi_view,
+    matching_views,
+    view_origins,
+)
 
 _FEW_CATEGORIES = 12  # so few numbers enter a model as categories in any case
 _NUMBER_OR_DATE = re.compile(
@@ -95,9 +102,9 @@ class Data:
         self.allows_gaps = arguments.keep_all or any(r.get("missing") == "allow" for r in records)
         found = [distmv.describe(store, storage_options=options) for store in stores]
         self._has_labels = any(each.labels is not None for each in found)
-        stored = {name: columns for each in found for name, columns in each.columns.items()}
-        if len(stored) < sum(len(each.names) for each in found):
-            raise ValueError("Two of the stores have a view of the same name. Rename one.")
+        self._held = [list(each.names) for each in found]
+        self._origins = view_origins(stores, self._held)
+        stored = {own: found[store].columns[name] for own, (store, name) in self._origins.items()}
         self._open(stored, arguments.views, arguments.absent_chunks)
 
     def _open(self, stored: dict[str, Any], chosen: list[str] | None, absent_chunks: str) -> None:
@@ -105,7 +112,7 @@ class Data:
         if chosen:
             matches = [None if name == "-" else name for name in chosen]
         else:
-            matches = matching_views(model, stored) if fitted else list(stored)
+            matches = matching_views(model, stored) if fitted else every_view(stored)
         if not is_multi_view(model) and len(matches) != 1:
             raise ValueError(f"NCA takes one view. Choose among {matches} with --views.")
         if fitted and len(matches) != len(fitted):
@@ -115,13 +122,7 @@ class Data:
             )
         if not (present := list(filter(None, matches))):
             raise ValueError("No view was given.")
-        opened = distmv.open_views(
-            self._stores,
-            present,
-            join=self._join,
-            absent_chunks=absent_chunks,
-            storage_options=self._options,
-        )
+        opened = self._open_views(present, absent_chunks)
         ids = as_table(opened[0], "").index
         self.ids, self.n_rows = None if ids is None else id_source(ids), opened[0].shape[0]
         arrays, known = dict(zip(present, opened, strict=True)), getattr(model, "view_names_", [])
@@ -134,6 +135,26 @@ class Data:
             self.columns.append(list(wanted) if wanted else given)
             is_own = name is not None and matches.count(name) == 1 and (chosen or not known)
             self.names.append(str(name) if is_own else known[place] if known else f"view_{place}")
+
+    def _open_views(self, wanted: list[str], absent_chunks: str) -> list[Any]:
+        """`open_views` gives a view for each store that has the name."""
+        origins = [self._origins.get(name, (None, name)) for name in wanted]
+        names = list(dict.fromkeys(name for _, name in origins))
+        keys = [
+            (store, name)
+            for name in names
+            for store in [n for n, held in enumerate(self._held) if name in held] or [None]
+        ]
+        views = distmv.open_views(
+            self._stores,
+            names,
+            join=self._join,
+            absent_chunks=absent_chunks,
+            storage_options=self._options,
+        )
+        if len(views) > len(keys):
+            raise ValueError(f"Several of the stores have one of {wanted}. Give only one of them.")
+        return [views[keys.index(origin)] for origin in origins]
 
     @property
     def input(self) -> Any:

@@ -1,7 +1,9 @@
 """Finds a fitted model's views and columns in other data, by their names."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 Columns = Sequence[str] | None
@@ -17,6 +19,27 @@ def fitted_columns(model: Any) -> list[Columns]:
         names = getattr(model, "feature_names_in_", None)
         return [None if names is None else list(names)]
     return list(getattr(model, "column_names_", []))
+
+
+def view_origins(stores: Sequence[str], held: list[list[str]]) -> dict[str, tuple[int, str]]:
+    """Each view's store and its name there. A name in several stores gets the store's before it."""
+    counts, origins = Counter(name for names in held for name in names), {}
+    for number, (store, names) in enumerate(zip(stores, held, strict=True)):
+        for name in names:
+            own = name if counts[name] == 1 else f"{PurePath(store).stem}/{name}".removesuffix("/X")
+            if own in origins:
+                raise ValueError(f"Two of the stores have a view {own!r}. Rename one store.")
+            origins[own] = number, name
+    return origins
+
+
+def every_view(stored: Mapping[str, Columns]) -> list[str | None]:
+    """AnnData keeps normalised copies and embeddings of X, which a fit would only find again."""
+    for name in filter(re.compile(r"(^|/)(layers/|obsm/X_)").search, stored):
+        raise ValueError(
+            f"{name!r} may be made from another view. Choose among {list(stored)} with --views."
+        )
+    return list(stored)
 
 
 def matching_views(model: Any, stored: Mapping[str, Columns]) -> list[str | None]:

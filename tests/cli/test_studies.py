@@ -169,6 +169,22 @@ def test_samples_that_lack_a_view(run):
         assert_allclose(run(line)["correlations"], expected)
 
 
+def test_two_anndata_files_and_views_that_are_made_from_others(run):
+    from anndata import AnnData
+
+    AnnData(RNA, obsm={"X_pca": RNA.to_numpy()[:, :2]}).write_h5ad("rna.h5ad")
+    AnnData(PROTEIN[::-1]).write_h5ad("adt.h5ad")
+    assert "['rna', 'obsm/X_pca', 'adt'] with --views" in run("fit kcca rna.h5ad adt.h5ad m")
+    fitted, expected = (
+        run("fit kcca rna.h5ad adt.h5ad m --views adt rna"),
+        KCCA().fit([PROTEIN, RNA]),
+    )
+    assert fitted["n_columns"] == [3, 4]
+    assert_allclose(fitted["correlations"], expected.correlations_)
+    run("predict m rna.h5ad p.csv")
+    assert_allclose(read("p.csv"), expected.predict([None, RNA])[0], atol=1e-9)
+
+
 def test_a_searched_model_is_tested_by_searching_again(run):
     run(f"import s {FILES}")
     run("search kcca s m --grid c=0.01,0.9 --cv 3")
@@ -218,6 +234,7 @@ def test_a_fit_ends_with_a_summary(run, capsys):
         ("score m s --drop gene0", "--drop is for files"),
         ("score m clinic.csv", "none of the model's columns"),
         ("fit nca s n --views rna", "Name their column with --label"),
+        ("fit nca s n --views rna --label kind --groups subject", "run search"),
     ],
 )
 def test_errors_name_the_cause_and_change_nothing(run, line, message):
