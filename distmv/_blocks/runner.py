@@ -25,6 +25,7 @@ from distmv._blocks.sources import (
     Reader,
     Source,
     derivation_of,
+    empty_rows,
     is_lazy,
     is_sparse,
     plan_blocks,
@@ -157,6 +158,8 @@ def gather_rows(sources: Sequence[Source], numbers: Array) -> list[Rows]:
     """The rows with these global numbers, in the order given, from each source."""
     if not any(map(is_lazy, sources)):
         return [source[numbers] for source in sources]
+    if not len(numbers):
+        return [empty_rows(source) for source in sources]
     if derived := derivation_of(sources):
         derivation, places = derived
         inputs = gather_rows(derivation.inputs, numbers)

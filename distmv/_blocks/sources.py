@@ -133,6 +133,11 @@ def empty_like_chunks(n_dimensions: int, dtype: Any, sparse: bool) -> Rows:
     return sp.csr_array(empty) if sparse else empty
 
 
+def empty_rows(source: Source) -> Rows:
+    empty = np.empty((0, *source.shape[1:]), source.dtype)
+    return sp.csr_array(empty) if is_sparse(source) else empty
+
+
 def heights(blocks: Sequence[slice]) -> tuple[int, ...]:
     return tuple(rows.stop - rows.start for rows in blocks)
 

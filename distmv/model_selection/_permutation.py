@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distmv._blocks.execution import computed
+from distmv._blocks.runner import gather_rows
 from distmv._blocks.sources import row_bytes
 from distmv._data.folds import BlockFolds, FoldRows, ListedRows, RowSelection
 from distmv._data.serial import contiguous_runs, dependence_length, measure_dependence
@@ -79,6 +80,7 @@ def permutation_test(
     *,
     groups: Any = None,
     confounds: Any = None,
+    sample_weight: Any = None,
     serial: bool | str = "auto",
     n_permutations: int = 999,
     random_state: Any = 0,
@@ -89,8 +91,8 @@ def permutation_test(
     permutation, and the choice of `c` and `scale` counts as part of the fit. Otherwise the model is
     fitted once, on half of the rows, and the scores of the other half are permuted. That split also
     serves a nonlinear model's later components, any estimator with its own `fit` or `transform`,
-    and a study in which some rows lack a view or, for a nonlinear model, some cells. At most
-    100,000 rows or groups are held out.
+    and a study with weights, or in which some rows lack a view or, for a nonlinear model, some
+    cells. At most 100,000 rows or groups are held out.
 
     Parameters
     ----------
@@ -107,6 +109,9 @@ def permutation_test(
         out of the views, and of their features or scores. Text, booleans, categoricals and numbers
         with few distinct values are categories. Other numbers enter as cubic splines, and as
         categories too if they are whole and recur often.
+    sample_weight : array-like of shape (n_rows,), default=None
+        How much each row counts in the fit and in the held-out correlations, as with survey
+        weights. A row is still one sample, so larger weights give no smaller p-values.
     serial : bool or "auto", default="auto"
         Whether neighbouring rows depend on each other, as in a time series, in which case whole
         blocks are held out and shifted. "auto" measures it. With `groups` it has no effect, since
@@ -158,7 +163,9 @@ def permutation_test(
         raise TypeError(f"estimator must be a multi-view model, not {type(estimator).__name__}.")
     count, seed = integer("n_permutations", n_permutations), seed_of(random_state)
     within_limit("n_permutations", count, MOST_PERMUTATIONS)
-    data, groups = SearchData.of(support, views, None, groups, confounds=confounds)
+    data, groups = SearchData.of(
+        support, views, None, groups, confounds=confounds, sample_weight=sample_weight
+    )
     members = None if groups is None else np.unique(groups, return_inverse=True)[1]
     require_enough_units(data.study.n_rows, members, "permute")
     if support.needs_finite_values:  # within a half, a NaN's row number would mislead
@@ -173,20 +180,23 @@ def permutation_test(
         # The model has found a series that the views' columns hid.
         half = _HalfFit.of(support, data, layout := Layout(design, None, length), seed)
     scores, held_out = half.scores(half.fold.test), half.fold.test.numbers()
-    has_view = ~np.isnan([own[:, 0] for own in scores])
-    if not (is_paired := has_view.sum(axis=0) > 1).all():
-        held_out, has_view = held_out[is_paired], has_view[:, is_paired]
-        scores = [own[is_paired] for own in scores]
-    regressors = layout.regressors(held_out)
+    weights = 1.0 * ~np.isnan([own[:, 0] for own in scores])
+    if given := data.study.annotations.get("sample_weight"):
+        weights *= gather_rows([given.source], held_out)[0]
+    is_paired = (weights > 0).sum(axis=0) > 1
+    held_out, weights = held_out[is_paired], weights[:, is_paired]
+    scores, has_view = [own[is_paired] for own in scores], weights > 0
+    regressors, roots = layout.regressors(held_out), np.sqrt(weights / weights.mean())[..., None]
     # A row that lacks a view adds nothing to a product.
     net = [np.zeros(own.shape) for own in scores]
-    for out, own, rows in zip(net, scores, has_view, strict=True):
-        out[rows] = Residuals.of(regressors[rows]).of_columns(own[rows])
-    correlations = weighted_correlations(net, 1.0 * has_view.T)
-    scores = scores if has_view.all() else net
+    for out, own, root, rows in zip(net, scores, roots, has_view, strict=True):
+        out[rows] = Residuals.of((root * regressors)[rows]).of_columns(own[rows], root[rows])
+    unweighted = [own / np.where(root, root, 1) for own, root in zip(net, roots, strict=True)]
+    correlations = weighted_correlations(unweighted, weights.T)
+    scores = scores if (weights == 1).all() else net
 
     views = data.study.views
-    n_refitted = _count_refitted(support, views, layout, len(correlations))
+    n_refitted = 0 if given else _count_refitted(support, views, layout, len(correlations))
     pvalues, schemes = np.ones(len(correlations)), []
     if n_refitted < len(pvalues):
         pvalues, schemes = split_pvalues(scores, held_out, layout, count, seed), ["split"]

@@ -254,3 +254,18 @@ def test_the_null_bound_is_that_of_unrelated_scores(units):
     result = permutation_test(KCCA(c=0), list(views), n_permutations=9, **options)
     assert result.units == units
     assert result.null_bound[0] == pytest.approx(1.96 * np.sqrt(inflation / 4000), rel=0.06)
+
+
+def test_weights_choose_the_rows_that_are_tested():
+    rng = np.random.default_rng(0)
+    is_linked = np.arange(400) % 2
+    views = list(is_linked[:, None] * rng.normal(size=(400, 1)) + rng.normal(size=(2, 400, 3)))
+    linked, others = (
+        permutation_test(KCCA(c=0.1), views, sample_weight=weights * rng.uniform(1e3, 3e3, 400))
+        for weights in (is_linked, 1 - is_linked)
+    )
+    assert linked.pvalues[0] == 0.001
+    assert linked.correlations[0] == pytest.approx(0.75, abs=0.1)
+    assert others.pvalues[0] > 0.05
+    with pytest.raises(ValueError, match="sample_weight is -1 at row 399"):
+        permutation_test(KCCA(), views, sample_weight=np.r_[np.ones(399, int), -1])

@@ -3,6 +3,7 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import KernelCenterer
 
+from distmv.metrics import correlations
 from distmv.nonparametric import KGCCA
 from tests.nonparametric import dense
 from tests.samples import assert_same_scores, curved_views
@@ -38,3 +39,9 @@ def test_correlations_that_crowd_near_one_are_told_apart(c):
         smoothers.append(np.linalg.solve(c * np.eye(300) + (1 - c) * gram, gram))
     expected = smoothers[0] @ np.linalg.eigh(sum(smoothers))[1][:, :-4:-1]
     np.testing.assert_allclose(np.abs(found[0]), np.abs(expected / expected.std(0)), atol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_tuned_model_leads_with_what_is_shared(seed):
+    train, test = curved_views(60, seed), curved_views(500, 100)
+    assert correlations(KGCCA(2).fit(train).transform(test))[0] > 0.9

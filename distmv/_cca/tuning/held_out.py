@@ -183,7 +183,12 @@ class HeldOut:
             pairs = zip(weights, spectrum.held_out, strict=True)
             scores.append(np.concatenate([w @ rows.T for w, rows in pairs], axis=-1))
         ranks = np.array([spectrum.values.shape[1] for spectrum in spectra])
-        return _outcomes(np.stack(scores), self._roots[self._sample.held_out].T, ranks, is_joint)
+        # A strong penalty lets a generalised model lead with what is loud in one view alone, so
+        # there the earlier components count for more.
+        may_mislead = self._goal.criterion.coupling(len(chosen))[1] and not is_joint
+        shares = np.arange(self._goal.count, 0, -1.0) ** may_mislead
+        roots = self._roots[self._sample.held_out].T
+        return _outcomes(np.stack(scores), roots, ranks, shares / shares.sum(), is_joint)
 
     def _eigenvectors(
         self,
@@ -246,7 +251,9 @@ class HeldOut:
                     vector[fold, number] = factor.T
 
 
-def _outcomes(given: Array, roots: Array, ranks: Array, is_joint: bool) -> list[Outcome]:
+def _outcomes(
+    given: Array, roots: Array, ranks: Array, shares: Array, is_joint: bool
+) -> list[Outcome]:
     """From scores of shape (views, candidates, components, rows), times `roots` of weights."""
     units = (roots / _root_mean_square(roots))[:, None, None]
     scores = given - units * (given * units).mean(axis=-1, keepdims=True)
@@ -266,7 +273,7 @@ def _outcomes(given: Array, roots: Array, ranks: Array, is_joint: bool) -> list[
         n_pairs, terms = math.comb(n_views, 2), terms + joint / 2
         is_stronger = joint[:, 0].mean(axis=-1) > correlations[:, 0] * math.sqrt(n_pairs)
         first = np.where(is_stronger[:, None], joint[:, 0] / math.sqrt(n_pairs), first)
-    influences = terms.mean(axis=1)
+    influences = shares @ terms
     return list(map(Outcome, given.swapaxes(0, 1), influences.mean(axis=-1), influences, first))
 
 

@@ -74,8 +74,9 @@ class Residuals:
     def __call__(self, values: Array) -> Array:
         return np.asarray(values - self.basis @ (self.basis.T @ values))
 
-    def of_columns(self, values: Array) -> Array:
-        return _beyond_rounding(self, values)
+    def of_columns(self, values: Array, roots: Array | float = 1.0) -> Array:
+        """`roots` scale the rows, as they did those of the design."""
+        return _beyond_rounding(lambda centred: self(roots * centred), values)
 
     def uncorrelated(self) -> tuple[Array, Callable[[Array], Array]]:
         """Theil's residuals, which give up a row for each regressor, and the rows that they keep.
