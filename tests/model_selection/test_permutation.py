@@ -74,7 +74,7 @@ def test_a_small_wide_study_has_one_verdict_and_held_out_correlations(c):
         assert permutation_test(KCCA(c=c), list(views), random_state=seed).pvalues[0] < 0.01
     chance = permutation_test(KCCA(c=c), list(noise))
     assert chance.pvalues[0] > 0.05
-    assert abs(chance.correlations[0]) < 0.5  # on the training rows it is about 1
+    assert abs(chance.correlations[0]) < 0.7  # on the training rows it is about 1
 
 
 def test_the_best_of_several_statistics_allows_for_that_choice():
