@@ -1,7 +1,6 @@
 """Importing, very long data, planned memory, and the cost of more workers."""
 
 import time
-import warnings
 from functools import partial
 from importlib import import_module
 
@@ -89,75 +88,6 @@ def hundred_million(inputs: Inputs) -> None:
     """KCCA on generated rows of 2 × 20 columns, rank 100, two workers of 1 GB"""
     for n_rows in (inputs.size(10_000_000), inputs.size(100_000_000)):
         run(f"{n_rows} rows", generated_fit, n_rows)
-
-
-def planned_fit(inputs: Inputs, name: str, shape: tuple[int, int], settings: dict) -> Result:
-    import distmv
-
-    (n_rows, width), labels = shape, None
-    if name == "NCAClassifier":
-        model = distmv.neighbors.NCAClassifier(max_iter=6, **settings)
-        data, labels = distmv.datasets.make_hidden_classes(n_rows, width)
-    elif (name, width) == ("ManifoldCCA", 3):
-        model = distmv.nonparametric.ManifoldCCA(2, **settings)
-        data = distmv.datasets.make_swiss_rolls(n_rows)[0]
-    else:
-        model = getattr(distmv.nonparametric, name)(2, **settings)
-        data = stored_signal(inputs, n_rows, 3 if name in ("KGCCA", "KTCCA") else 2, width)
-    with small_cluster() as client, warnings.catch_warnings(action="ignore"):
-        result = measure_on(client, lambda: model.fit(data, labels).solver_)
-        planned = model.plan(data).worker_bytes / 2**20
-    return result.scored(planned_mb=round(planned), ratio=round(planned / result.megabytes, 2))
-
-
-RBF = {"kernel": "rbf"}
-# The plan's constants were set on these fits.
-CALIBRATED_FITS = (
-    ("KCCA", 300_000, 100, {}),
-    ("KCCA", 300_000, 100, RBF | {"rank": 1000}),
-    ("KCCA", 150_000, 100, RBF),
-    ("KCCA", 40_000, 1500, {}),
-    ("KCCA", 10_000, 8000, RBF),
-    ("KCCA", 4000, 100, RBF),
-    ("KCCA", 70_000, 60, {"kernel": "poly"}),
-    ("KCCA", 30_000, 20, RBF | {"solver": "randomized", "rank": 600}),
-    ("KGCCA", 100_000, 40, RBF | {"rank": 800}),
-    ("KTCCA", 100_000, 40, RBF | {"rank": 300}),
-    ("ManifoldCCA", 100_000, 3, {}),
-    ("ManifoldCCA", 1_000_000, 3, {}),
-    ("ManifoldCCA", 20_000, 400, {"method": "lle"}),
-    ("NCAClassifier", 400_000, 50, {"n_components": 10}),
-    ("NCAClassifier", 60_000, 1000, {"n_components": 20}),
-    ("NCAClassifier", 5000, 20, {"n_components": 2}),
-)
-OTHER_FITS = (
-    ("KCCA", 120_000, 45, {"kernel": "poly", "rank": 1200}),
-    ("KCCA", 200_000, 30, {"kernel": "laplacian", "rank": 400}),
-    ("KCCA", 20_000, 50, RBF | {"solver": "randomized", "rank": 300}),
-    ("KGCCA", 80_000, 600, {}),
-    ("KTCCA", 400_000, 25, {}),
-    ("ManifoldCCA", 40_000, 200, {}),
-    ("ManifoldCCA", 60_000, 3, {"method": "ltsa"}),
-    ("NCAClassifier", 100_000, 300, {"n_components": 8}),
-)
-
-
-def planned_fits(inputs: Inputs, fits: tuple) -> None:
-    for name, n_rows, width, settings in fits:
-        shape = inputs.size(n_rows), width
-        run(f"{name}, {shape}, {settings}", planned_fit, inputs, name, shape, settings)
-
-
-@benchmark
-def planned_memory_calibrated(inputs: Inputs) -> None:
-    """the highest worker's peak, beside the plan's"""
-    planned_fits(inputs, CALIBRATED_FITS)
-
-
-@benchmark
-def planned_memory_other(inputs: Inputs) -> None:
-    """the same, on fits that set none of the plan's constants"""
-    planned_fits(inputs, OTHER_FITS)
 
 
 def with_workers(inputs: Inputs, n_workers: int) -> Result:

@@ -213,11 +213,23 @@ def _gram(regressors: Regressors, blocks: list[Array], rows: slice) -> Array:
 
 def _plain(values: Array, as_text: bool, title: str, first_row: int) -> Array:
     """Floats, with dates as days, or else text. A gap is refused."""
-    if len(gaps := np.flatnonzero(_is_missing(values))):
+    pandas = sys.modules.get("pandas")  # only its users have its kinds of missing value
+    if pandas and values.dtype.kind == "O":  # it also spares converting each row's label
+        codes, values = pandas.factorize(values)
+        is_missing = codes < 0
+    elif values.dtype.kind in "biuf":
+        codes, is_missing = slice(None), ~np.isfinite(values)
+    else:
+        codes, is_missing = slice(None), (values != values) | np.equal(values, None)  # type: ignore[call-overload]
+    if len(gaps := np.flatnonzero(is_missing)):
         raise ValueError(
             f"{title} has a missing value (NaN or infinity) at row {first_row + gaps[0]}. "
             "Confounds must be complete."
         )
+    return np.asarray(_floats_or_text(values, as_text)[codes])
+
+
+def _floats_or_text(values: Array, as_text: bool) -> Array:
     if values.dtype.kind in "OT":
         listed = values.tolist()
         is_date = len(listed) and isinstance(listed[0], datetime.date)
@@ -234,13 +246,6 @@ def _plain(values: Array, as_text: bool, title: str, first_row: int) -> Array:
         levels, places = np.unique(values, return_inverse=True)
         return np.array([f"{level:.17g}" for level in levels.tolist()], str)[places]
     return values.astype(str)
-
-
-def _is_missing(values: Array) -> Array:
-    if values.dtype.kind in "biuf":
-        return ~np.isfinite(values)
-    pandas = sys.modules.get("pandas")  # only its users have its kinds of missing value
-    return pandas.isna(values) if pandas else (values != values) | np.equal(values, None)  # type: ignore[call-overload,no-any-return]
 
 
 def _distinct_values(
