@@ -18,6 +18,8 @@ _FIRST_ROUND, _ROUND_GROWTH = 5, 3
 _SETTLED_GAIN = 0.01
 # One step that gains nothing may only be a poor line search.
 _IDLE_STEPS = 2
+# What a multiple of the anchor is charged, as a share of what any other map that far from it is.
+_COST_OF_SCALING = 1e-3
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class AscentState:
     sweep_sums: Any = 0.0
     alpha: float | None = None  # as held-out rows chose it
     kept: Array | None = None  # the columns that the map acts on, if it leaves some out
+    anchor: Array | None = None  # the map towards which the penalty pulls, if that is not 0
 
     @property
     def n_iter(self) -> int:
@@ -96,11 +99,15 @@ class _Round:
         self.unit = _FIRST_STEP * size or 1.0
         self.idle_steps = 0
         self._last: tuple[Array, Evaluation] | None = None
-        self.start = (ascent.transformation / ascent.weights).ravel() / self.unit
+        self.start = self._point(ascent.transformation)
+        self.anchor = None if ascent.anchor is None else self._point(ascent.anchor)
         self.value = self.first_value = -self._loss(self.start)[0]
         self._record(self.start)
         if not ascent.curve:
             ascent.curve.append(self.value)
+
+    def _point(self, transformation: Array) -> Array:
+        return np.asarray((transformation / self.ascent.weights).ravel() / self.unit)
 
     def _map(self, point: Array) -> Array:
         return point.reshape(-1, len(self.ascent.weights)) * self.unit * self.ascent.weights
@@ -113,7 +120,16 @@ class _Round:
     def _loss(self, point: Array) -> tuple[float, Array]:
         found, decay = self._evaluate(point), (self.settings.alpha or 0) * self.unit**2
         slope = (found.gradient * self.ascent.weights).ravel() * self.unit
-        return decay * float(np.square(point).sum()) - found.value, 2 * decay * point - slope
+        penalty, pull = self._penalty(point)
+        return decay * penalty - found.value, 2 * decay * pull - slope
+
+    def _penalty(self, point: Array) -> tuple[float, Array]:
+        """A squared distance from 0 or from the anchor, and half of its gradient."""
+        away = pull = point if self.anchor is None else point - self.anchor
+        if self.anchor is not None:  # else the map would warp in order to grow
+            along = np.sum(away * self.anchor) / np.sum(np.square(self.anchor))
+            pull = away - (1 - _COST_OF_SCALING) * along * self.anchor
+        return float(np.sum(away * pull)), pull
 
     def _record(self, point: Array) -> None:
         self.ascent.perplexity = self._evaluate(point).perplexity / self.objective.rows.n_rows

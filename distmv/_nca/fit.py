@@ -31,8 +31,8 @@ from distmv._nca.objective import AUTO_NEIGHBORS, Objective, evaluation_work
 from distmv._nca.start import given_start, start_directions
 from distmv._nca.sweep import sweep
 from distmv._nca.trials import TRIAL_ROWS
-from distmv._nca.tuning import Candidate, Tuner
-from distmv._nca.votes import MOST_SOFT_VOTERS, Voters
+from distmv._nca.tuning import RETRIEVAL, Candidate, Tuner
+from distmv._nca.votes import Voters
 from distmv._projections.linear import LinearProjection
 from distmv._utils.arrays import Array
 
@@ -142,9 +142,18 @@ class NCAFit:
         without_copies = not (textbook or lies_on_grid(sample))
         self._preparation = Preparation(self.columns, table.classes, plan.dtype, without_copies)
         name = init if isinstance(init, str) else "auto"
+        if self._anchors(init, textbook):
+            name = RETRIEVAL
         tables = [sample, labels, *weights]
         self._tuner = Tuner(tables, self._preparation, n_components, name, settings, selects)
         self._rows: LabelledRows | None = None
+
+    def _anchors(self, init: str | Array, textbook: bool) -> bool:
+        """Whether the classes are so many and small that LDA's map is the one to stay near."""
+        if textbook or not isinstance(init, str) or init not in ("auto", "lda"):
+            return False
+        spanned = self.n_components < np.count_nonzero(self.table.sizes)
+        return bool(spanned and self._order.has_few_classmates(TRIAL_ROWS))
 
     def _ascent_rows(self, kept: Array | None) -> LabelledRows:
         if self._rows is None:
@@ -197,7 +206,7 @@ class NCAFit:
         n_rows, vote = self.table.view.n_rows, None
         if n_rows <= max(2 * TRIAL_ROWS, 2 * ascent.transformation.size):
             with single_threaded_blas():
-                vote = self._tuner.vote(may_be_soft=n_rows <= MOST_SOFT_VOTERS)
+                vote = self._tuner.vote(n_rows)
         return vote or voters.best_vote(
             sample_row_numbers(n_rows, _VOTE_ROWS, self.settings.seed),
             without_copies=self._preparation.without_copies,

@@ -13,9 +13,14 @@ from distmv._utils.jit import compiled
 
 # In order of preference, where they do about equally well.
 _VOTES: list[str | int] = ["soft", 5, 9, 15, 3, 1, 25, 45, 75, 125]
-MOST_POLLED = 125
+_USUAL_VOTE, MOST_POLLED = 5, 125
+# Among more rows than this, the soft vote is too slow to be chosen unasked.
+_MOST_SOFT_VOTERS = 20_000
 _MIXER = np.uint32(0x9E3779B1)
 _JUDGING_NEIGHBORS = 15
+_SLACK = 1.0  # standard errors of accuracy that a quicker vote may lose
+# Many voters judge on themselves, whose very nearest rows the fit has chosen to be classmates.
+_FLATTERY = 3.0
 # The soft vote is judged on the nearest rows only if the last of them has less of it than this.
 _NEGLIGIBLE_SHARE = 1e-3
 
@@ -106,17 +111,23 @@ class HeldOut:
         weights = self.poll.weights[:, :count] * strengths
         return tally(self._labels[:, :count], weights, self._n_classes)
 
+    def _brier(self, votes: Array) -> Array:
+        shares = votes / np.maximum(votes.sum(axis=1, keepdims=True), 1e-300)
+        shares[np.arange(len(shares)), self._truth] -= 1
+        return np.asarray(np.square(shares).sum(axis=1))
+
     @cached_property
     def scores(self) -> Array:
         """Minus the Brier score of a vote by rank, which is smoother than accuracy."""
-        votes = self._votes(1 / np.arange(2, 2 + min(_JUDGING_NEIGHBORS, self._labels.shape[1])))
-        shares = votes / np.maximum(votes.sum(axis=1, keepdims=True), 1e-300)
-        shares[np.arange(len(shares)), self._truth] -= 1
-        return np.asarray(-np.square(shares).sum(axis=1))
+        count = min(_JUDGING_NEIGHBORS, self._labels.shape[1])
+        return -self._brier(self._votes(1 / np.arange(2, 2 + count)))
 
-    def is_right(self, vote: str | int) -> Array:
-        strengths = self._soft if isinstance(vote, str) else np.ones(vote)
-        return np.asarray(self._votes(strengths).argmax(axis=1) == self._truth, np.float64)
+    def outcomes(self, vote: str | int) -> Array:
+        """For each row, the chance that the vote is right, and minus its Brier score."""
+        votes = self._votes(self._soft if isinstance(vote, str) else np.ones(vote))
+        leads = votes == votes.max(axis=1, keepdims=True)
+        right = leads[np.arange(len(leads)), self._truth] / leads.sum(axis=1)
+        return np.array([right, -self._brier(votes)])
 
     @cached_property
     def _soft(self) -> Array:
@@ -135,14 +146,22 @@ def standard_gain(gains: Array, weights: Array) -> float:
     return float(mean * weights.sum() / (np.linalg.norm(weights * (gains - mean)) + 1e-9))
 
 
-def best_vote(parts: list[HeldOut], *, may_be_soft: bool) -> str | int:
-    """The first vote that comes within half a standard error of the most accurate one."""
-    weights = np.concatenate([part.weights for part in parts])
-    right = {
-        vote: np.concatenate([part.is_right(vote) for part in parts])
-        for vote in _VOTES[not may_be_soft :]
+def best_vote(parts: list[HeldOut], n_voters: int) -> str | int:
+    """Accuracy alone is too noisy to choose by, so the classes' shares of a vote count as well.
+
+    Among many voters, time counts too: a smaller vote is taken if it is about as accurate.
+    """
+    weights, few = np.concatenate([part.weights for part in parts]), n_voters <= _MOST_SOFT_VOTERS
+    outcomes = {
+        vote: np.hstack([part.outcomes(vote) for part in parts])
+        for vote in _VOTES[not few :]
         if all(part.can_judge(vote) for part in parts)
     }
-    best = max(right.values(), key=weights.__matmul__, default=weights)
-    close = (vote for vote, found in right.items() if standard_gain(best - found, weights) <= 0.5)
-    return next(close, "soft")
+    best = max(outcomes, key=lambda vote: outcomes[vote].sum(axis=0) @ weights, default="soft")
+    for vote in [] if few else [int(vote) for vote in outcomes]:
+        loss = standard_gain(outcomes[best][0] - outcomes[vote][0], weights)
+        if _USUAL_VOTE <= vote < int(best) and loss <= _SLACK:
+            return vote
+        if vote == _USUAL_VOTE > int(best) and loss <= _FLATTERY:
+            return vote
+    return best

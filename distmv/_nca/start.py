@@ -22,7 +22,7 @@ START_ROWS, _JUDGED_ROWS = 3000, 1000
 # Wider data gets its principal directions by iteration, with no columns × columns matrix.
 _WIDEST_COVARIANCE = 2048
 _WIDE_LDA_DIRECTIONS = 200
-_LDA_SHRINKAGE = 1e-3
+_LDA_SHRINKAGE, _LEAST_SHRINKAGE, _LEAST_SPREAD = 1e-3, 1e-5, 1e-3
 # A start with fewer effective neighbours than this gives a gradient of a few pairs' noise.
 _LEAST_PERPLEXITY = 4
 _LEAST_LOUD_COLUMNS = 3
@@ -124,6 +124,25 @@ class _Directions:
 
     def lda(self, weights: Array) -> Array:
         """The directions of most between-class variance, with unit variance within classes."""
+        return self._discriminants(weights, _LDA_SHRINKAGE, 1)[1]
+
+    def retrieval(self, weights: Array) -> Array:
+        """LDA's directions, each as long as suits a search for a new row's classmates.
+
+        For Gaussian classes whose means have λ times the variance within them, the likelihood ratio
+        weighs a squared difference by λ / (1 + λ).
+        """
+        ratios, directions = self._discriminants(weights, _LEAST_SHRINKAGE, 2)
+        n_rows, n_classes = self.rows.n_rows, np.count_nonzero(self._class_sums[:, -1])
+        excess = ratios * max(n_rows - n_classes, 1) / max(n_classes - 1, 1) - 1  # F - 1
+        # Below this edge, chance alone orders the directions, so they share their mean.
+        if (unclear := excess < (1 + np.sqrt(len(ratios) / n_classes)) ** 2 - 1).any():
+            excess[unclear] = excess[unclear].mean()
+        spread = np.maximum(excess[: self.n_components] * n_classes / n_rows, _LEAST_SPREAD)
+        return np.asarray(directions[: len(spread)] * np.sqrt(spread / (1 + spread))[:, None])
+
+    def _discriminants(self, weights: Array, least: float, power: int) -> tuple[Array, Array]:
+        """The ratios of variance between and within classes, largest first, and their directions."""
         width, n_rows = self.rows.width, self.rows.n_rows
         if width <= _WIDEST_COVARIANCE:
             basis, total = None, self._covariance * weights * weights[:, None]
@@ -138,13 +157,12 @@ class _Directions:
         spread = spread if basis is None else matmul(spread, basis)
         between = matmul(spread.T, spread)
         # With few rows for the columns, plain LDA would fit their noise.
-        shrinkage = (_LDA_SHRINKAGE + len(total) / n_rows) * total.trace() / len(total)
+        shrinkage = (least + (len(total) / n_rows) ** power) * total.trace() / len(total)
         within = total - between + shrinkage * np.eye(len(total))
         # Directions beyond the classes' rank are then ordered by their variance.
-        vectors = scipy.linalg.eigh(between + 1e-6 * total, within)[1][:, ::-1][
-            :, : self.n_components
-        ]
-        return _oriented((vectors if basis is None else matmul(basis, vectors)).T)
+        ratios, vectors = scipy.linalg.eigh(between + 1e-6 * total, within)
+        vectors = vectors[:, ::-1][:, : self.n_components]
+        return ratios[::-1], _oriented((vectors if basis is None else matmul(basis, vectors)).T)
 
     def _principal(self, weights: Array) -> Array:
         def weighted(vectors: Array) -> Array:

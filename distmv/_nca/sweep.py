@@ -31,7 +31,8 @@ def sweep(
 ) -> None:
     """Every partition takes a few steps from the same map, and the map becomes their mean."""
     data, settings = order.table.sources, replace(settings, max_iter=_PARTITION_STEPS)
-    state = (AscentState(ascent.transformation, ascent.weights), preparation, settings)
+    start = AscentState(ascent.transformation, ascent.weights, anchor=ascent.anchor)
+    state = (start, preparation, settings)
     # Gathered rows, and a Dask array's, wait in memory for their partition, so they go in batches.
     waits = isinstance(data[0], da.Array) or order.gathers_partitions(count)
     batch, todo = 8 if waits else 32 if save else 1024, range(ascent.n_swept, count)

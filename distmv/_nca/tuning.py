@@ -28,9 +28,11 @@ _TRIAL_ITERATIONS, _RELAXING_ITERATIONS, _TRIAL_TOL = 25, 10, 3e-4
 # Where this share of the columns is useful, the rest do too little harm to look for.
 _MOSTLY_USEFUL = 0.8
 # Gains in standard errors: a slight one drops useless columns, and a clear one changes the penalty.
-_SLIGHT_GAIN, _CLEAR_GAIN = 0.5, 2.0
+_SLIGHT_GAIN, _CLEAR_GAIN, _GAINS_TO_STRENGTHEN = 0.5, 2.0, (1.0, 3.0)
 # A table is long if it has this many rows, and this many for each entry of the map.
 _LONG_ROWS, _LONG_ROWS_PER_ENTRY = 4 * TRIAL_ROWS, 4
+# From this start, the penalty is on the distance from it. At the first strength the map hardly moves.
+RETRIEVAL, _ANCHOR_STRENGTHS = "retrieval", (256, 32, 4, 1 / 2, 1 / 16)
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Tuner:
     ) -> None:
         self.tables, self.preparation, self.n_components = tables, preparation, n_components
         self.init, self.settings, self._selects = init, settings, selects
+        anchored = init == RETRIEVAL and settings.alpha is None
+        self._usual_strength = _ANCHOR_STRENGTHS[0] if anchored else 1.0
         self._tried: dict[Candidate, list[HeldOut]] = {}
         self._useful_by_fold: dict[int, Array] = {}
 
@@ -67,11 +71,15 @@ class Tuner:
     @cached_property
     def choice(self) -> Candidate:
         tunes_penalty = self.settings.alpha is None
+        best = Candidate(bool(self._selects), strength=self._usual_strength)
         if not (tunes_penalty or self._selects is None) or not self._folds:
-            return Candidate(bool(self._selects))
-        best = Candidate(self._gains_by_selecting() if self._selects is None else self._selects)
+            return best
+        if self._selects is None:
+            best = replace(best, selects=self._gains_by_selecting())
         if not tunes_penalty:
             return best
+        if self.init == RETRIEVAL:
+            return self._loosened(best)
         best = self._best_of([replace(best, by_relevance=True)], best)
         steps = [_ALPHA_STEP, 1 / _ALPHA_STEP]
         for _ in range(_MOST_STEPS):
@@ -93,20 +101,21 @@ class Tuner:
         """Where the fit to all `rows` starts, and its penalty."""
         n_components = min(self.n_components, rows.width)
         least_rows = max(_LONG_ROWS, _LONG_ROWS_PER_ENTRY * n_components * rows.width)
-        if self.settings.alpha is None and len(self.tables[1]) >= least_rows:
+        relaxes = self.settings.alpha is None and self.init != RETRIEVAL
+        if relaxes and len(self.tables[1]) >= least_rows:
             return self._relaxed(Trial(self._whole_fold(), rows.preparation, n_components))
         n_rows = None if self.choice.by_relevance else START_ROWS
         sample = rows.preparation([table[:n_rows] for table in self.tables])
         return self._start(self.choice, n_components, rows, sample)
 
-    def vote(self, *, may_be_soft: bool) -> str | int | None:
+    def vote(self, n_voters: int) -> str | int | None:
         """None if these folds cannot tell, since their held-out classes have no voters."""
         if not self._folds:
             return "soft"
         if self._folds[0].has_new_classes:
             return None
         self._try([self.choice])
-        return best_vote(self._tried[self.choice], may_be_soft=may_be_soft)
+        return best_vote(self._tried[self.choice], n_voters)
 
     def _start(
         self, candidate: Candidate, n_components: int, rows: LabelledRows, sample: Block
@@ -117,6 +126,9 @@ class Tuner:
         sample, seed = sample.take(slice(START_ROWS)), self.settings.seed
         start = choose_start(init, n_components, rows, sample, seed, weighting)
         alpha, kept = self.alpha(candidate, rows.preparation), rows.preparation.kept
+        if init == RETRIEVAL:
+            anchor = start.transformation
+            return AscentState(anchor, start.weights, alpha=alpha, kept=kept, anchor=anchor)
         # Under a strong penalty, the first steps from a large map could overshoot to 0.
         shrunk = start.transformation / np.sqrt(max(candidate.strength, 1))
         return AscentState(shrunk, start.weights, alpha=alpha, kept=kept)
@@ -136,11 +148,28 @@ class Tuner:
             best, to_beat = weaker, found
         return best
 
+    def _loosened(self, first: Candidate) -> Candidate:
+        """The anchor's hold is loosened while that does no harm, and the best one is taken."""
+        folds = [self._whole_fold()] if len(self.tables[1]) >= _LONG_ROWS else self._folds
+        useful: dict[int, Array] = {}
+
+        def judged(candidate: Candidate) -> list[HeldOut]:
+            return [self._trial(folds, useful, (candidate, fold)) for fold in range(len(folds))]
+
+        best, to_beat = first, judged(first)
+        for strength in _ANCHOR_STRENGTHS[1:]:
+            found = judged(candidate := replace(first, strength=strength))
+            if (margin := gain(found, to_beat)) > (_CLEAR_GAIN if best is first else _SLIGHT_GAIN):
+                best, to_beat = candidate, found
+            elif margin < -_SLIGHT_GAIN:
+                break
+        return best
+
     def _gains_by_selecting(self) -> bool:
         n_useful = useful_alone(self.preparation(self.tables)).sum()
         if n_useful >= _MOSTLY_USEFUL * self.preparation.columns.varies.sum():
             return False
-        self._try(both := [Candidate(True), Candidate(False)])
+        self._try(both := [Candidate(each, False, self._usual_strength) for each in (True, False)])
         if gain(self._tried[both[0]], self._tried[both[1]]) <= _SLIGHT_GAIN:
             return False
         if len(self.tables[1]) < _LONG_ROWS:
@@ -150,8 +179,14 @@ class Tuner:
 
     def _best_of(self, others: list[Candidate], best: Candidate) -> Candidate:
         self._try([best, *others])
-        gains = [gain(self._tried[other], self._tried[best]) for other in others]
-        return others[np.argmax(gains)] if max(gains) > _CLEAR_GAIN else best
+        # The overfitting that a stronger penalty cures in a trial wanes as the rows grow in number.
+        to_strengthen = np.clip(len(self.tables[1]) / TRIAL_ROWS, *_GAINS_TO_STRENGTHEN)
+        margins = [
+            gain(self._tried[other], self._tried[best])
+            - (to_strengthen if other.strength > best.strength else _CLEAR_GAIN)
+            for other in others
+        ]
+        return others[np.argmax(margins)] if max(margins) > 0 else best
 
     def _try(self, candidates: list[Candidate]) -> None:
         new = [candidate for candidate in candidates if candidate not in self._tried]

@@ -26,8 +26,6 @@ from distmv._utils.arrays import Array, Rows
 from distmv._utils.caching import cached_property
 
 _MOST_FLOAT64_VOTERS = 2000
-# Among more rows than this, the soft vote is too slow to be chosen unasked.
-MOST_SOFT_VOTERS = 20_000
 _FARTHEST = 1e15  # whose square still fits in float32
 _WORK_PER_NEIGHBOR = 3e4
 
@@ -84,7 +82,7 @@ class Voters:
         if without_copies:
             poll.weights[is_copy := poll.distances < 1e-10], poll.distances[is_copy] = 0, np.inf
         held_out = HeldOut(poll, labels, weights[0] if weights else np.ones(len(labels)))
-        return best_vote([held_out], may_be_soft=self.points.shape[0] <= MOST_SOFT_VOTERS)
+        return best_vote([held_out], self.points.shape[0])
 
     def _row_work(self, vote: str | int) -> float:
         n_voters, n_components = self.points.shape

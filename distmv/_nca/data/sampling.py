@@ -48,10 +48,13 @@ class RowOrder:
 
     def _parts_classmates(self, n_drawn: int) -> bool:
         """Whether so many random rows would leave most rows with few classmates."""
+        return n_drawn < self.n_rows and self.has_few_classmates(n_drawn)
+
+    def has_few_classmates(self, n_drawn: int) -> bool:
+        """Whether the classes are many, and small among at most so many random rows."""
         sizes = np.sort(self.table.sizes)
         typical = sizes[np.searchsorted(np.cumsum(sizes), self.n_rows / 2)]
-        thinned = n_drawn < self.n_rows and typical * n_drawn / self.n_rows < _RUN
-        return bool(thinned and len(sizes) >= _MANY_CLASSES)
+        return bool(typical * min(n_drawn / self.n_rows, 1) < _RUN and len(sizes) >= _MANY_CLASSES)
 
     @cached_property
     def _with_classmates(self) -> Array:
