@@ -17,7 +17,7 @@ from distmv._utils.jit import compiled, compiled_helper, smaller
 _FARTHEST = 1e15  # whose square still fits in float32
 _EMPTY_PLACE, _NO_RADIUS = 1e19, 1e36
 _BATCH, _MOST_LEVELS = 64, 64
-_SHORT = np.float32(0.99999)  # a bound is taken so much shorter, as room for rounding
+_SHORT = 0.99999  # a bound is taken so much shorter, as room for rounding
 # A float32 leaves 29 bits of a float64 empty. With a point's position there, one comparison of such
 # keys orders by distance and settles ties. A raised exponent keeps those of distance 0 normal.
 POSITION_BITS, _RAISED, NO_KEY = 2**29 - 1, 64 << 52, 2**63 - 1
@@ -62,9 +62,12 @@ class BoxTree(HoldsArrays):
         positions, copies = order.astype(np.int32), points.copies[order]
         return cls(leaves, points.first, positions, copies, np.stack(boxes, axis=1), axes, cuts)
 
-    def nearest(self, queries: Points, count: int) -> Nearest:
-        """Each row of the result is in order, farthest first, which makes it a heap too."""
-        keys = self.nearest_keys(queries.rows, count, queries.copies)
+    def nearest(self, queries: Points, count: int, haste: float = 1) -> Nearest:
+        """Each row of the result is in order, farthest first, which makes it a heap too.
+
+        A box counts as `haste` times its squared distance, so above 1 the last few may be missed.
+        """
+        keys = self.nearest_keys(queries.rows, count, queries.copies, haste)
         keys.sort(axis=1)
         keys, found = keys[:, ::-1], Nearest.empty(len(queries), count)
         distances = ((keys & ~POSITION_BITS) - _RAISED).view(np.float64)
@@ -72,7 +75,9 @@ class BoxTree(HoldsArrays):
         np.copyto(found.numbers, self.first + (keys & POSITION_BITS), where=is_filled)
         return found
 
-    def nearest_keys(self, queries: Array, count: int, copies: Array | None = None) -> Array:
+    def nearest_keys(
+        self, queries: Array, count: int, copies: Array | None = None, haste: float = 1
+    ) -> Array:
         """In no order. A key is `NO_KEY`, or has a point's position in its `POSITION_BITS`."""
         rows, keys = _padded(queries), np.empty((len(queries), count), np.int64)
         homes, own = (
@@ -80,7 +85,7 @@ class BoxTree(HoldsArrays):
             self.copies[:0] if copies is None else copies,
         )
         tree = (self.leaves, self.positions, self.copies, self.boxes, self.axes, self.cuts)
-        _search(tree, rows, own, homes, np.argsort(homes), keys)
+        _search(tree, rows, own, homes, np.argsort(homes), np.float32(_SHORT * haste), keys)
         return keys
 
 
@@ -182,7 +187,7 @@ def _keep_least(keys: Array, row: int, size: int, least: int, most: int) -> tupl
 
 @compiled
 def _search(
-    tree: Any, queries: Array, own: Array, homes: Array, order: Array, found: Array
+    tree: Any, queries: Array, own: Array, homes: Array, order: Array, factor: float, found: Array
 ) -> None:
     leaves, positions, copies, boxes, axes, cuts = tree
     size, count, zero = leaves.shape[2], found.shape[1], np.float32(0)
@@ -231,10 +236,10 @@ def _search(
                     outside = smaller(smaller(x - boxes[node, 0, k], boxes[node, 1, k] - x), zero)
                     gap += outside * outside
                 active[level + 1, n_kept], offset = q, asked[q, axes[node]] - cuts[node]
-                reaches = gap * _SHORT <= radii[q]
+                reaches = gap * factor <= radii[q]
                 n_kept += reaches
                 n_before += reaches & (offset < 0)
-                n_across += reaches & (offset * offset * _SHORT <= radii[q])
+                n_across += reaches & (offset * offset * factor <= radii[q])
             n_active[level + 1], half = n_kept, n_leaves // 2
             for entry in range(n_kept if n_leaves == 1 else 0):
                 i = int(active[level + 1, entry])

@@ -32,13 +32,17 @@ from distmv._knn.points import Points
 from distmv._knn.search import PointSet, nearest_blocks, uses_tree
 from distmv._linalg.blas import matmul, times
 from distmv._nca.data.rows import Block, LabelledRows
-from distmv._nca.softmax import BASE_TWO, all_pairs, as_columns, listed_pairs
+from distmv._nca.listed import as_vectors, listed_pairs, zero_vectors
+from distmv._nca.softmax import BASE_TWO, all_pairs, as_columns
 from distmv._utils.arrays import Array, HoldsArrays, spans
 
 AUTO_NEIGHBORS = 30
 _TAIL_NEIGHBORS, _TAIL_GROWTH = 12, 8
 # Boxes rule out enough rows to beat matrix products only in few dimensions, and among many rows.
 _WIDEST_BOXES, _LEAST_BOXED_ROWS, _WORK_PER_NEIGHBOR = 16, 3000, 5e4
+# An ascent's lists go stale at its first step, so it may as well miss their farthest 1 or 2%.
+_HASTE = 2.5
+_LEAST_ORDERED_CELLS = 2**17  # fewer coordinates stay in the cache in any order
 
 
 def evaluation_work(n_rows: int, n_components: int, n_neighbors: int | None) -> float:
@@ -61,6 +65,7 @@ class Evaluation(HoldsArrays):
 
 # Of the embedded rows, and of one task's range of rows or its lists of their neighbours.
 _PairSum = Callable[[Block, slice, list[Array]], Evaluation]
+_Layout = Callable[[Array], Array]
 # Each sample's row numbers, and its index.
 _Tails = list[tuple[Array, BoxTree | SearchIndex]]
 
@@ -71,12 +76,16 @@ class Objective:
     def __init__(self, rows: LabelledRows, *, logarithm: bool, dtype: Any) -> None:
         self.rows, self.logarithm, self.dtype = rows, logarithm, dtype
         self._lists: KeptBlocks | None = None
+        self._order: KeptBlocks | None = None  # in which the lists number the rows
         self._n_neighbors: int | None = None
 
-    def _embed(self, graph: Graph, transformation: Array, *, columns: bool) -> Pending:
+    def _embed(self, graph: Graph, transformation: Array, layout: _Layout) -> Pending:
         shared = share(graph, BASE_TWO * transformation)
         projected = map_blocks(_project, shared, self.rows.blocks(graph))
-        return gather_blocks(_assemble, projected, self.dtype, columns)
+        return gather_blocks(_assemble, projected, self._order_in(graph), self.dtype, layout)
+
+    def _order_in(self, graph: Graph) -> Pending | None:
+        return None if self._order is None else self._order.into(graph).only()
 
     def find_neighbors(self, transformation: Array, count: int, tail_seed: Any = None) -> None:
         """From now on, sum only over each row's `count` nearest rows under this map.
@@ -84,13 +93,18 @@ class Objective:
         With a `tail_seed`, a few sampled rows stand for all the farther ones. An optimiser needs
         them: among fixed near rows alone, it gains by dropping the directions that made them near.
         """
-        self._lists, self._n_neighbors = None, count
+        self._lists, self._order, self._n_neighbors = None, None, count
         graph, n_rows, n_components = self.rows.new_graph(), self.rows.n_rows, len(transformation)
         boxed = n_components <= _WIDEST_BOXES and n_rows >= _LEAST_BOXED_ROWS
-        if boxed:  # a turn changes no distance, and lays the boxes along the map's longest axes
-            axes = np.linalg.eigh(matmul(transformation, transformation.T))[1][:, ::-1]
-            transformation = matmul(axes.T, transformation)
-        embedded = self._embed(graph, transformation, columns=False)
+        # A turn changes no distance, and lays the boxes along the map's longest axes.
+        axes = np.linalg.eigh(matmul(transformation, transformation.T))[1][:, ::-1]
+        transformation = matmul(axes.T, transformation)
+        if n_rows * n_components >= _LEAST_ORDERED_CELLS:
+            rough = self._embed(graph, transformation[:_WIDEST_BOXES], np.ascontiguousarray)
+            everyone = row_ranges(graph, [slice(0, n_rows)])
+            self._order = map_blocks(_near_together, rough, everyone).persist()
+            graph = self.rows.new_graph()
+        embedded = self._embed(graph, transformation, np.ascontiguousarray)
         points = PointSet(
             n_rows,
             n_components,
@@ -98,8 +112,8 @@ class Objective:
         )
         if boxed:
             plan = points.plan(min(task_count(n_rows * count * _WORK_PER_NEIGHBOR), 8), 16 * count)
-            tree = gather_blocks(_box_tree, embedded)
-            nearest = map_blocks(BoxTree.nearest, tree, points.blocks(plan), count)
+            tree, haste = gather_blocks(_box_tree, embedded), 1 if tail_seed is None else _HASTE
+            nearest = map_blocks(BoxTree.nearest, tree, points.blocks(plan), count, haste)
         else:
             nearest = nearest_blocks(points, count)
         strides = [] if tail_seed is None else _tail_strides(n_rows, count)
@@ -113,17 +127,18 @@ class Objective:
     def __call__(self, transformation: Array) -> Evaluation:
         graph, n_components = self.rows.new_graph(), len(transformation)
         pair_sum, lists = self._pair_tasks(graph, n_components)
-        blocks, columns = self.rows.blocks(graph), self._lists is None
+        blocks, layout = self.rows.blocks(graph), as_columns if self._lists is None else as_vectors
+        order = self._order_in(graph)
         if len(blocks.ranges) == 1 and self._projection_is_cheap(n_components, len(lists.ranges)):
             # Each task repeats the projection, which saves four hops between workers.
-            constants = (pair_sum, BASE_TWO * transformation, self.dtype, columns)
+            constants = (pair_sum, BASE_TWO * transformation, order, self.dtype, layout)
             total = reduce_blocks(
                 _project_and_sum_pairs, add, blocks.only(), lists.rows, lists, *constants
             )
         else:
-            embedded = self._embed(graph, transformation, columns=columns)
+            embedded = self._embed(graph, transformation, layout)
             pairs = reduce_blocks(pair_sum, add, embedded, lists.rows, lists)
-            total = reduce_blocks(_back_to_columns, add, pairs, blocks, blocks.rows)
+            total = reduce_blocks(_back_to_columns, add, pairs, blocks, blocks.rows, order)
         result: Evaluation = total.compute()
         return result
 
@@ -137,7 +152,7 @@ class Objective:
             return partial(_sum_all_pairs, n_components, self.logarithm), ranges
         n_lists = len(self._lists.ranges)
         lists = self._lists.into(graph).grouped(list(spans(n_lists, math.ceil(n_lists / n_tasks))))
-        return partial(_sum_listed_pairs, self._log_counts, self.logarithm), lists
+        return partial(_sum_listed_pairs, n_components, self._log_counts, self.logarithm), lists
 
     def _projection_is_cheap(self, n_components: int, n_tasks: int) -> bool:
         """Whether one in every task would add at most a third to the work."""
@@ -150,14 +165,21 @@ def _project(transformation: Array, block: Block) -> Block:
     return replace(block, rows=times(block.rows, transformation.T))
 
 
-def _assemble(parts: list[Block], dtype: Any, columns: bool) -> Block:
-    points = np.concatenate([part.rows for part in parts], dtype=dtype)
-    return Block(
-        as_columns(points) if columns else np.ascontiguousarray(points),
+def _assemble(parts: list[Block], order: Array | None, dtype: Any, layout: _Layout) -> Block:
+    whole = Block(
+        np.concatenate([part.rows for part in parts], dtype=dtype),
         np.concatenate([part.labels for part in parts]),
         np.concatenate([part.copies for part in parts]),
         np.concatenate([part.log_weights for part in parts], dtype=dtype),
     )
+    whole = whole if order is None else whole.take(order[0])
+    return replace(whole, rows=layout(whole.rows))
+
+
+def _near_together(embedded: Block, rows: slice) -> Array:
+    """An order in which a row's neighbours are near it in memory too, and then its inverse."""
+    order = _box_tree(embedded).positions[rows]
+    return np.array([order, np.argsort(order)], np.int32)
 
 
 def _points(embedded: Block, rows: slice) -> Points:
@@ -193,7 +215,8 @@ def _neighbor_numbers(found: Nearest, embedded: Block, tails: _Tails, rows: slic
     """The nearest rows, then those of each sample that lie beyond the last one's radius."""
     lists, radius = [np.sort(found.listed(), axis=1)], found.distances[:, :1]
     for numbers, index in tails:
-        farther = index.nearest(_points(embedded, rows), _TAIL_NEIGHBORS)
+        haste = (_HASTE,) if isinstance(index, BoxTree) else ()
+        farther = index.nearest(_points(embedded, rows), _TAIL_NEIGHBORS, *haste)
         is_new = (farther.distances > radius) & np.isfinite(farther.distances)
         lists.append(np.sort(np.where(is_new, numbers[farther.listed()], -1), axis=1))
         radius = np.maximum(radius, farther.distances[:, :1])
@@ -206,11 +229,12 @@ def _project_and_sum_pairs(
     lists: list[Array],
     pair_sum: _PairSum,
     transformation: Array,
+    order: Array | None,
     dtype: Any,
-    columns: bool,
+    layout: _Layout,
 ) -> Evaluation:
-    embedded = _assemble([_project(transformation, block)], dtype, columns)
-    return _back_to_columns(pair_sum(embedded, rows, lists), block, slice(0, None))
+    embedded = _assemble([_project(transformation, block)], order, dtype, layout)
+    return _back_to_columns(pair_sum(embedded, rows, lists), block, slice(0, None), order)
 
 
 def _sum_all_pairs(
@@ -222,18 +246,26 @@ def _sum_all_pairs(
 
 
 def _sum_listed_pairs(
-    log_counts: Array, logarithm: bool, embedded: Block, rows: slice, lists: list[Array]
+    n_components: int,
+    log_counts: Array,
+    logarithm: bool,
+    embedded: Block,
+    rows: slice,
+    lists: list[Array],
 ) -> Evaluation:
-    pulls, sums = np.zeros_like(embedded.rows), np.zeros(2)
+    pulls, sums = zero_vectors(embedded.rows.shape, embedded.rows.dtype), np.zeros(2)
     first, points = rows.start, (embedded.rows, embedded.labels, embedded.log_weights)
     for listed in lists:
         sums += listed_pairs(*points, first, listed, log_counts, logarithm, pulls)
         first += len(listed)
-    return Evaluation(sums[0], sums[1], pulls)
+    return Evaluation(sums[0], sums[1], pulls[:, :n_components])
 
 
-def _back_to_columns(pairs: Evaluation, block: Block, rows: slice) -> Evaluation:
+def _back_to_columns(
+    pairs: Evaluation, block: Block, rows: slice, order: Array | None
+) -> Evaluation:
     """This block's part of Gᵀ X. The first block also carries the value."""
-    gradient = times(block.rows.T, pairs.gradient[rows]).T.astype(np.float64) * (2 / BASE_TWO)
+    pulls = pairs.gradient[rows if order is None else order[1, rows]]
+    gradient = times(block.rows.T, pulls).T.astype(np.float64) * (2 / BASE_TWO)
     is_first = float(rows.start == 0)
     return Evaluation(is_first * pairs.value, is_first * pairs.perplexity, gradient)

@@ -202,53 +202,6 @@ def all_pairs(
 
 
 @compiled
-def listed_pairs(
-    points: Array,
-    labels: Array,
-    log_weights: Array,
-    start: int,
-    neighbors: Array,
-    log_counts: Array,
-    logarithm: bool,
-    out: Array,
-) -> tuple[float, float]:
-    """As `all_pairs`, among each point's listed neighbours (-1 for none), with points as rows."""
-    real, n_components, count = points.dtype.type, points.shape[1], neighbors.shape[1]
-    values, their_labels = np.empty(count, points.dtype), np.empty(count, labels.dtype)
-    pull, rounding = np.empty(n_components, points.dtype), real(np.finfo(points.dtype).eps)
-    terms, perplexities, stand_for = 0.0, 0.0, log_counts.copy()
-    for row in range(len(neighbors)):
-        point = points[start + row]
-        for place in range(count):
-            j = neighbors[row, place]
-            other, distance = points[j], real(0)
-            for k in range(n_components):
-                distance += (point[k] - other[k]) ** 2
-            values[place], their_labels[place] = distance if j >= 0 else real(FAR), labels[j]
-        for place in range(count if len(log_weights) else 0):
-            stand_for[place] = log_counts[place] + log_weights[neighbors[row, place]]
-        label, weight = labels[start + row], weight_of(log_weights, start + row)
-        term, perplexity = differentiate(values, their_labels, label, logarithm, stand_for, weight)
-        terms, perplexities = terms + term, perplexities + perplexity
-        pull[:] = 0
-        negligible = real(0)
-        for place in range(count):
-            negligible += abs(values[place]) * rounding
-        for place in range(count):
-            slope, j = values[place], neighbors[row, place]
-            if abs(slope) <= negligible:
-                continue
-            other, pushed = points[j], out[j]
-            for k in range(n_components):
-                force = slope * (point[k] - other[k])
-                pull[k] += force
-                pushed[k] -= force
-        for k in range(n_components):
-            out[start + row, k] += pull[k]
-    return terms, perplexities
-
-
-@compiled
 def class_votes(queries: Array, columns: Array, class_edges: Array, out: Array) -> Array:
     """Σⱼ 2^(nearest - distance) over each class, whose points lie together in `columns`.
 

@@ -142,7 +142,7 @@ class _Directions:
         return np.asarray(directions[: len(spread)] * np.sqrt(spread / (1 + spread))[:, None])
 
     def _discriminants(self, weights: Array, least: float, power: int) -> tuple[Array, Array]:
-        """The ratios of variance between and within classes, largest first, and their directions."""
+        """The ratios of variance between and within classes, largest first; their directions."""
         width, n_rows = self.rows.width, self.rows.n_rows
         if width <= _WIDEST_COVARIANCE:
             basis, total = None, self._covariance * weights * weights[:, None]

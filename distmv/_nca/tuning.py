@@ -31,7 +31,7 @@ _MOSTLY_USEFUL = 0.8
 _SLIGHT_GAIN, _CLEAR_GAIN, _GAINS_TO_STRENGTHEN = 0.5, 2.0, (1.0, 3.0)
 # A table is long if it has this many rows, and this many for each entry of the map.
 _LONG_ROWS, _LONG_ROWS_PER_ENTRY = 4 * TRIAL_ROWS, 4
-# From this start, the penalty is on the distance from it. At the first strength the map hardly moves.
+# The penalty is on the distance from this start. At the first strength the map hardly moves.
 RETRIEVAL, _ANCHOR_STRENGTHS = "retrieval", (256, 32, 4, 1 / 2, 1 / 16)
 
 

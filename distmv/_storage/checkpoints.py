@@ -32,6 +32,7 @@ STATES: dict[str, Fields] = {
         "sweep_sums": Field("sweep_sums"),
         "alpha": Field("alpha", default=None),
         "kept_columns": Field("kept", default=None),
+        "anchor": Field("anchor", default=None),
     },
     "scored_fold": {
         "candidate": Field("candidate"),

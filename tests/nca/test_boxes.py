@@ -20,3 +20,11 @@ def test_equals_a_plain_search_with_ties_and_copies(width, n_rows, count):
     np.testing.assert_array_equal(distances, expected)
     order = np.argsort(pairs, axis=1, kind="stable")[:, :count]
     np.testing.assert_array_equal(numbers, np.where(expected < np.inf, 10 + order, -1))
+
+
+def test_haste_misses_only_a_few_of_the_farthest():
+    points = Points.of(np.random.default_rng(0).normal(size=(5000, 5)), 0, np.arange(5000))
+    exact, hasty = (BoxTree.of(points).nearest(points, 20, haste).numbers for haste in (1, 2.5))
+    is_found = (exact[:, :, None] == hasty[:, None]).any(axis=2)
+    assert 0.97 < is_found.mean() < 1
+    assert is_found[:, -1].mean() > 0.999

@@ -89,7 +89,9 @@ def test_sparse_rows():
     assert_close(nca_objective(X[:2], sp.csr_array(thin), Y), dense_objective(X[:2], thin, Y, "l1"))
 
 
-def test_many_rows_find_the_same_neighbours_through_boxes(monkeypatch):
-    monkeypatch.setattr("distmv._nca.objective._LEAST_BOXED_ROWS", 0)
-    found = nca_objective(X[:5] / 3, X, Y, n_neighbors=20)
+@pytest.mark.parametrize("limit", ["_LEAST_BOXED_ROWS", "_LEAST_ORDERED_CELLS"])
+@pytest.mark.parametrize("form", [np.asarray, da.from_array])
+def test_boxes_and_the_order_of_many_rows_change_nothing(limit, form, small_blocks, monkeypatch):
+    monkeypatch.setattr(f"distmv._nca.objective.{limit}", 0)
+    found = nca_objective(X[:5] / 3, form(X), Y, n_neighbors=20)
     assert_close(found, dense_objective(X[:5] / 3, X, Y, "l1", 20))
