@@ -187,7 +187,7 @@ def _keep_least(keys: Array, row: int, size: int, least: int, most: int) -> tupl
 
 @compiled
 def _search(
-    tree: Any, queries: Array, own: Array, homes: Array, order: Array, factor: float, found: Array
+    tree: Any, queries: Array, own: Array, homes: Array, order: Array, factor: Any, found: Array
 ) -> None:
     leaves, positions, copies, boxes, axes, cuts = tree
     size, count, zero = leaves.shape[2], found.shape[1], np.float32(0)

@@ -133,7 +133,7 @@ class _Directions:
         weighs a squared difference by λ / (1 + λ).
         """
         ratios, directions = self._discriminants(weights, _LEAST_SHRINKAGE, 2)
-        n_rows, n_classes = self.rows.n_rows, np.count_nonzero(self._class_sums[:, -1])
+        n_rows, n_classes = self.rows.n_rows, int(np.count_nonzero(self._class_sums[:, -1]))
         excess = ratios * max(n_rows - n_classes, 1) / max(n_classes - 1, 1) - 1  # F - 1
         # Below this edge, chance alone orders the directions, so they share their mean.
         if (unclear := excess < (1 + np.sqrt(len(ratios) / n_classes)) ** 2 - 1).any():
