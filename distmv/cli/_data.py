@@ -137,13 +137,13 @@ class Data:
             self.names.append(str(name) if is_own else known[place] if known else f"view_{place}")
 
     def _open_views(self, wanted: list[str], absent_chunks: str) -> list[Any]:
-        """`open_views` gives a view for each store that has the name."""
-        origins = [self._origins.get(name, (None, name)) for name in wanted]
+        """`open_views` gives a view for each store that has the name. -1 is for unlisted ones."""
+        origins = [self._origins.get(name, (-1, name)) for name in wanted]
         names = list(dict.fromkeys(name for _, name in origins))
         keys = [
             (store, name)
             for name in names
-            for store in [n for n, held in enumerate(self._held) if name in held] or [None]
+            for store in [n for n, held in enumerate(self._held) if name in held] or [-1]
         ]
         views = distmv.open_views(
             self._stores,
