@@ -135,6 +135,7 @@ def test_anndata_is_ncas_table(backed, tmp_path):
 
 
 @pytest.mark.parametrize("is_lazy", [False, True])
+@pytest.mark.filterwarnings("ignore:Degrees of freedom")  # older xarray, in `corr` over land
 def test_fields_come_back_on_their_grids(is_lazy, tmp_path):
     given = fields()
     if is_lazy:
