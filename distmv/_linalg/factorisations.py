@@ -24,6 +24,13 @@ def pivoted_cholesky(matrix: Array, tolerance: float) -> tuple[Array, Array]:
     return pivots[:rank].astype(np.int64) - 1, np.tril(factor[:rank, :rank])
 
 
+def pivoted_root(matrix: Array) -> Array:
+    """R of full column rank, with R Rᵀ equal to the semidefinite matrix."""
+    tolerance = 10 * RANK_TOLERANCE * np.median(matrix.diagonal()) or -1
+    factor, pivots, rank, _ = lapack.dpstrf(matrix, tol=tolerance, lower=True)
+    return np.asarray(np.tril(factor[:, : max(rank, 1)])[np.argsort(pivots)])
+
+
 def scale_free_cholesky(matrix: Array, tolerance: float = RANK_TOLERANCE) -> tuple[Array, Array]:
     """`pivoted_cholesky` of a covariance whose columns may be in very different units."""
     deviations = np.sqrt(np.maximum(np.diag(matrix), 0))

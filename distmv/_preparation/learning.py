@@ -24,7 +24,7 @@ from distmv._preparation.sums import Request, StudySums, ViewSums, study_sums
 from distmv._utils.arrays import Array, Rows, dense
 
 _SAMPLE_ROWS, _LEAST_SAMPLE, _SAMPLE_BYTES = 2000, 200, 32 * 2**20
-_ORIGIN_ROWS = 64
+_ORIGIN_ROWS, _ORIGIN_CELLS = 64, 2**17
 # A sparse view up to this width is treated as the dense one would be, a block at a time.
 _WIDEST_DENSIFIED = 4096
 
@@ -100,6 +100,8 @@ def column_origins(sources: Sequence[Source]) -> list[Array]:
 def _origin(rows: Rows) -> Array:
     if sp.issparse(rows):
         return np.zeros(rows.shape[1])
+    if np.isfinite(few := rows[:: min(1 + rows.size // _ORIGIN_CELLS, 8)]).all():
+        rows = few  # wide rows are slow to sort
     ordered = np.sort(np.where(np.isfinite(rows), rows, np.nan).astype(np.float64), axis=0)
     middles = np.isfinite(ordered).sum(axis=0) // 2
     return np.asarray(np.nan_to_num(ordered[middles, np.arange(rows.shape[1])]))

@@ -59,7 +59,7 @@ def observed_sums(
         crossed[:] = (rows.T @ (weights[:, None] * np.c_[np.ones(len(terms)), terms])).T
         squares[:] = rows.power(2).T @ weights
     row_size = 8 * (size if is_sparse else size + width)
-    for tile in tiles(len(terms), row_size, max(_TILE_BYTES, 2 * size * row_size)):
+    for tile in tiles(len(terms), row_size, max(_TILE_BYTES, max(2 * size, 16) * row_size)):
         design = scratch("design", (2, size, tile.stop - tile.start), np.float64)
         design[0, 0], design[0, 1:] = 1, terms[tile].T
         weighted = np.multiply(design[0], weights[tile], out=design[1])

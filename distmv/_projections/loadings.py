@@ -100,10 +100,10 @@ def _eliminated(grams: Array, crossed: Array, squares: Array, n_terms: int) -> l
             floor = np.maximum(_CENTRED_AWAY * squares, _REGRESSED_AWAY * left)
             floors = np.maximum(floors, _REGRESSED_AWAY * np.einsum("jaa->ja", grams))
         if term == n_terms:
-            net = _beyond(left, floor)
-            spreads = _beyond(np.einsum("jaa->ja", grams), floors)[:, -n_scores:]
+            net = beyond_rounding(left, floor)
+            spreads = beyond_rounding(np.einsum("jaa->ja", grams), floors)[:, -n_scores:]
             loadings = crossed[:, -n_scores:] / np.sqrt(net[:, None] * spreads)
-        pivots = _beyond(grams[:, term, term], floors[..., term])
+        pivots = beyond_rounding(grams[:, term, term], floors[..., term])
         added.append(crossed[:, term] ** 2 / pivots)
         ratios = grams[:, term] / pivots[:, None]
         left -= added[-1]
@@ -113,6 +113,6 @@ def _eliminated(grams: Array, crossed: Array, squares: Array, n_terms: int) -> l
     return [variances, loadings.clip(-1, 1), np.column_stack(added[n_terms:]) / net[:, None]]
 
 
-def _beyond(squares: Array, floor: Array) -> Array:
+def beyond_rounding(squares: Array, floor: Array) -> Array:
     """With infinity for what is only rounding, so that dividing by it gives 0."""
     return np.where(squares > floor, squares, np.inf)

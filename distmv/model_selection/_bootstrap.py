@@ -14,6 +14,7 @@ from distmv._estimators.searching import search_support
 from distmv._utils.limits import MOST_RESAMPLES, within_limit
 from distmv._utils.parameters import integer, number, seed_of
 from distmv.model_selection._folds import SearchData, require_enough_units
+from distmv.model_selection._stability.grams import resample_grams
 from distmv.model_selection._stability.moments import affordable_buckets, resample_moments
 from distmv.model_selection._stability.refits import resample_fits
 from distmv.model_selection._stability.resamples import (
@@ -118,7 +119,8 @@ def bootstrap(
     -----
     The intervals are symmetric [1]_ on Fisher's scale, and are widened where there are few groups
     or blocks [2]_. A linear model of complete views with up to 600 columns in all takes one pass
-    for all the resamples. Any other is fitted once for each.
+    for all the resamples. The exact solver forms its kernels once, for up to 3,000 complete rows,
+    and keeps the full fit's scaling of the columns. Any other model is fitted once for each.
 
     References
     ----------
@@ -163,6 +165,7 @@ def bootstrap(
     buckets = Buckets.of(study.views, members, serial, most or MOST_BUCKETS, seed)
     draws = buckets.draw(count)
     found = resample_moments(best, study, buckets, draws) if most else None
+    found = found or resample_grams(best, study, buckets, draws)
     loadings, resampled = found or resample_fits(model, data, buckets, draws)
     ends = [
         (None, None)

@@ -223,3 +223,24 @@ def test_resamples_that_cannot_be_fitted_are_left_out():
 def test_bad_input(parameters, options, message):
     with pytest.raises(ValueError, match=message):
         bootstrap(KCCA(**parameters), cohort(), **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "kernel", "form"),
+    [(KCCA, "linear", np.asarray), (KGCCA, "linear", sp.csr_array), (KCCA, "rbf", np.asarray)],
+)
+def test_shared_kernels_give_what_refitting_does(kind, kernel, form):
+    rng = np.random.default_rng(0)
+    shared = rng.normal(size=(70, 2)) * [1, 0.5]
+    views = [9 + shared @ rng.normal(size=(2, n)) + rng.normal(size=(70, n)) for n in (500, 300)]
+    views[0][:, 3] = 2
+    options = {"sample_weight": rng.integers(3, size=70)}
+    options |= {"confounds": rng.integers(2, size=70)} if kernel == "linear" else {}
+    model = {"c": 0.5, "kernel": kernel, "gamma": 1e-3}
+    fast, slow = (
+        bootstrap(own(2, **model), list(map(form, views)), **FEW, **options)
+        for own in (kind, refitted(kind))
+    )
+    for name in ("loadings", "low", "high"):
+        found, expected = (np.vstack(getattr(result, name)) for result in (fast, slow))
+        np.testing.assert_allclose(found, expected, atol=5e-3)

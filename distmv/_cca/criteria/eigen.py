@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack
 
 from distmv._cca.problem import Criterion, WhitenedViews, too_few_shared
 from distmv._linalg.blas import matmul
+from distmv._linalg.factorisations import pivoted_root
 from distmv._linalg.lanczos import Operator, leading_eigenpairs
 from distmv._utils.arrays import Array, slices_of
 
@@ -124,7 +124,7 @@ def _leading_images(
         return values, images
     # If all correlations are near 1, what the metric cannot see grows at each step, and swamps the
     # rest. Roots of the metrics cost several factorisations, but leave none of that.
-    roots = [_root(own(np.eye(size))) for own, size in zip(metrics, sizes, strict=True)]
+    roots = [pivoted_root(own(np.eye(size))) for own, size in zip(metrics, sizes, strict=True)]
     ranks = [root.shape[1] for root in roots]
     up = partial(_by_view, [partial(matmul, root) for root in roots], ranks)
     down = partial(_by_view, [partial(matmul, root.T) for root in roots], sizes)
@@ -135,9 +135,3 @@ def _leading_images(
 def _by_view(maps: Sequence[Operator], sizes: list[int], stacked: Array) -> Array:
     images = [own(stacked[part]) for own, part in zip(maps, slices_of(sizes), strict=True)]
     return images[0] if len(images) == 1 else np.concatenate(images)
-
-
-def _root(metric: Array) -> Array:
-    """R of full column rank, with R Rᵀ = metric."""
-    factor, pivots, rank, _ = lapack.dpstrf(metric, tol=1e-11 * metric.max(), lower=True)
-    return np.asarray(np.tril(factor[:, :rank])[np.argsort(pivots)])

@@ -22,7 +22,7 @@ from distmv._utils.arrays import Array
 _WEAKEST, _STRONGEST = 1e-7, 1.0
 # An eigenvalue below this share of the first may be rounding.
 _LEAST_SHARE = 1e-4
-_LEAST_ROWS, _SLACK = 200, 30
+_LEAST_ROWS, _SLACK = 100, 30
 
 
 def paired_components(

@@ -15,8 +15,8 @@ from distmv._data.summary import ViewSummary
 from distmv._data.views import View
 from distmv._kernels.sampled import KernelSettings, SampledKernel, choose_kernel
 from distmv._linalg.blas import matmul
-from distmv._linalg.columns import ColumnStats
-from distmv._linalg.factorisations import centre_gram
+from distmv._linalg.columns import ColumnStats, Scaling
+from distmv._linalg.factorisations import centre_gram, pivoted_root
 from distmv._utils.arrays import Array, dense
 from distmv._utils.caching import cached_property
 from distmv._utils.notices import collected_warnings
@@ -90,6 +90,10 @@ def kernel_proxy(
     if kernel.is_linear and view.n_rows <= MOST_COLUMNS and view.width < 3 * view.n_rows:
         rank = view.n_rows  # so few columns leave no flat tail for a ridge to stand for
     rank = min(rank, view.n_rows, settings.rank or rank)
+    if kernel.is_linear and view.n_rows <= min(MOST_COLUMNS, view.width / 3):
+        # Rows of the same products, but few columns, spare reading the wide ones several times.
+        rows = pivoted_root(kernel.against(rows)(rows))
+        kernel = replace(kernel, scaling=Scaling.identity(rows.shape[1]))
     if kernel.decays and rank < view.n_rows:  # random landmarks would miss small clusters
         nearest = kernel.against(rows[:_SCOUTS])(rows).max(axis=0)
         remote = np.argsort(nearest, kind="stable")[: rank // 10]
