@@ -1,7 +1,7 @@
 """The exact nearest rows between two blocks.
 
-A float32 product, or a tree, only proposes candidates. Each is measured again in float64 from the
-original values, and ties go to the lower row number.
+A float32 product only proposes candidates. Each is measured again in float64 from the original
+values, and ties go to the lower row number.
 """
 
 import sys
@@ -11,18 +11,17 @@ from typing import Any
 import numba
 import numpy as np
 import scipy.sparse as sp
-from scipy.spatial import KDTree
 
 from distmv._knn.heaps import Nearest, offer
 from distmv._knn.points import Points, Rounded
+from distmv._knn.tree import ExactTree
 from distmv._linalg.sparse import sparse_distance
-from distmv._utils.arrays import Array, dense, spans, tiles
+from distmv._utils.arrays import Array, dense, spans
 from distmv._utils.caching import cached_property
 from distmv._utils.jit import compiled, compiled_by_type
 
 # So few queries are measured against every row sooner than the rows are rounded or indexed.
 _FEW_QUERIES = 4
-_TREE_WIDENINGS = 3
 
 
 def _dense_distance(left: Array, i: int, right: Array, j: int) -> float:
@@ -151,27 +150,16 @@ def _offer_unless_beyond(left: Any, right: Any, first: int, floors: Array, heaps
                     offer(distances, numbers, i, distances.shape[1], distance, first + j)
 
 
-@compiled
-def _offer_listed(left: Array, right: Array, first: int, listed: Array, heaps: Any) -> None:
-    distances, numbers = heaps
-    for i in range(len(listed)):
-        for place in range(listed.shape[1] - 1, -1, -1):
-            j = listed[i, place]
-            if j >= 0:
-                distance = _distance(left, i, right, j)
-                offer(distances, numbers, i, distances.shape[1], distance, first + j)
-
-
 @dataclass(frozen=True)
 class SearchIndex:
     """A block of rows to search, by a tree or by products."""
 
     points: Points
-    tree: Any
+    tree: ExactTree | None
 
     @classmethod
     def of(cls, points: Points, use_tree: bool) -> "SearchIndex":
-        return cls(points, KDTree(points.rows, balanced_tree=False) if use_tree else None)
+        return cls(points, ExactTree.of(points) if use_tree and len(points) else None)
 
     def __sizeof__(self) -> int:
         return 2 * sys.getsizeof(self.points)  # with the tree, or the rounded copy that is to come
@@ -184,37 +172,11 @@ class SearchIndex:
         return Rounded.of(self.points)
 
     def nearest(self, queries: Points, count: int) -> Nearest:
+        if self.tree is not None:
+            return self.tree.nearest(queries, count)
         found = Nearest.empty(len(queries), count)
-        if self.tree is None and len(queries) <= _FEW_QUERIES:
+        if len(queries) <= _FEW_QUERIES:
             _search_directly(queries, self.points, found)
-            return found
-        unsure, listed = np.arange(len(queries)), count + 2
-        if self.tree is not None and len(unsure) > 1000:  # near queries in a row share the cache
-            unsure = KDTree(queries.rows, 64, compact_nodes=False, balanced_tree=False).indices
-        # Ties at the edge of a tree's list may hide a lower row number, so the list is widened.
-        for _ in range(0 if self.tree is None else _TREE_WIDENINGS):
-            parts = [unsure[tile] for tile in tiles(len(unsure), 16 * listed)]
-            settled = [self._from_tree(queries, part, listed, found) for part in parts]
-            unsure, listed = unsure[~np.concatenate([np.empty(0, bool), *settled])], 4 * listed
-        if len(unsure):
-            rest = Nearest.empty(len(unsure), count)
-            asked = queries if self.tree is None else queries.take(unsure)
-            _search(Rounded.of(asked, self._rounded.scaling), self._rounded, rest, None)
-            found.distances[unsure], found.numbers[unsure] = rest.distances, rest.numbers
+        else:
+            _search(Rounded.of(queries, self._rounded.scaling), self._rounded, found, None)
         return found
-
-    def _from_tree(self, queries: Points, part: Array, listed: int, found: Nearest) -> Array:
-        points, asked = self.points, queries.take(part)
-        listed = min(listed, len(points))
-        radius, positions = (
-            a.reshape(len(part), listed) for a in self.tree.query(asked.rows, listed)
-        )
-        positions[points.copies[positions] == asked.copies[:, None]] = -1
-        heaps = Nearest.empty(len(part), found.distances.shape[1])
-        rows = asked.rows.astype(np.float64)
-        _offer_listed(
-            rows, self.tree.data, points.first, positions, (heaps.distances, heaps.numbers)
-        )
-        found.distances[part], found.numbers[part] = heaps.distances, heaps.numbers
-        clear = heaps.distances[:, 0] < radius[:, -1] ** 2 * (1 - 1e-12)
-        return np.asarray(clear | (listed == len(points)))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 
 from distmv._blocks import sources
 from distmv._blocks.graph import Graph
@@ -12,9 +13,10 @@ from distmv._blocks.patterns import Blocks, map_blocks, read_blocks, split_block
 from distmv._blocks.sources import Source, plan_blocks, row_bytes
 from distmv._data.views import View
 from distmv._knn.heaps import Nearest
-from distmv._knn.search import nearest_blocks, point_set, scaled_rows, sparse_entries
+from distmv._knn.search import nearest_rows, scaled_rows, sparse_entries
 from distmv._linalg.sparse import compressed, from_row, sparse_local_grams
-from distmv._utils.arrays import Array, HoldsArrays, Rows, dense, tiles
+from distmv._utils.arrays import Array, HoldsArrays, Rows, dense, float_type, tiles
+from distmv._utils.jit import compiled
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,19 @@ class Neighborhoods(HoldsArrays):
                     from_row(parts[0], tile.start), parts[1], self.positions[tile]
                 )
             return
-        for tile in tiles(queries.shape[0], 8 * count * max(width, count), 2**21):
-            offsets = dense(rows[self.positions[tile].ravel()]).astype(np.float64, copy=False)
-            offsets = offsets.reshape(-1, count, width)
-            offsets -= dense(queries[tile])[:, None]
-            yield local_grams(offsets if factor is None else offsets * factor)
+        gains = np.ones(width) if factor is None else factor
+        rows = rows if sp.issparse(rows) else _floats(rows)
+        size = count * max(count, width * sp.issparse(rows)) + width
+        for tile in tiles(queries.shape[0], 8 * size, 2**21):
+            table, positions = rows, self.positions[tile]
+            if sp.issparse(rows):
+                table = _floats(rows[positions.ravel()])
+                positions = np.arange(positions.size).reshape(positions.shape)
+            yield local_grams(_floats(queries[tile]), table, positions, gains)
+
+
+def _floats(rows: Rows) -> Array:
+    return np.require(dense(rows), float_type(rows.dtype), ["C", "W"])
 
 
 def neighborhood_blocks(
@@ -57,15 +67,14 @@ def neighborhood_blocks(
 
     `factor` scales the columns, and `tables` have one row for each row of the view.
     """
-    asking = None if queries is None else point_set(graph, queries, factor, among=view.source)
-    nearest = nearest_blocks(point_set(graph, view, factor), count, asking)
+    nearest = nearest_rows(graph, view, count, queries, factor)
     size = sum(map(row_bytes, tables))
     step = max(nearest.ranges[0].stop, 1)
     if size * view.n_rows > 2 * sources.BLOCK_BYTES:
         step = max(int(2 * sources.BLOCK_BYTES / (size * count)), 1)
     ordered = split_blocks(ordered_part, nearest, step)
     if not tables:
-        return map_blocks(_assemble, ordered, np.empty(0), [])
+        return map_blocks(_assemble, ordered, np.empty(0, np.int64), [])
     wanted = map_blocks(_wanted, ordered)
     fetched = fetch_rows(wanted, read_blocks(graph, tables, plan_blocks(tables, 0)))
     return map_blocks(_assemble, ordered, wanted, fetched)
@@ -81,9 +90,24 @@ def _wanted(ordered: tuple[Array, Array]) -> Array:
 
 
 def _assemble(ordered: tuple[Array, Array], wanted: Array, tables: list[Rows]) -> Neighborhoods:
-    return Neighborhoods(*ordered, np.searchsorted(wanted, ordered[1]), tables)
+    positions = np.zeros(int(wanted.max(initial=0)) + 1, np.int64)
+    positions[wanted] = np.arange(len(wanted))
+    return Neighborhoods(*ordered, positions[ordered[1]] if tables else ordered[1], tables)
 
 
-def local_grams(differences: Array) -> Array:
-    """For offsets (n, k, n_columns) from each row to its neighbours, their k × k products."""
-    return np.asarray(differences @ differences.transpose(0, 2, 1))
+@compiled
+def local_grams(queries: Array, rows: Array, neighbors: Array, factor: Array) -> Array:
+    """For the scaled offsets from each query to its k neighbours, their k × k products."""
+    count, width = neighbors.shape[1], rows.shape[1]
+    grams, offsets = np.empty((len(neighbors), count, count)), np.empty((count, width))
+    for i in range(len(neighbors)):
+        for a in range(count):
+            row = neighbors[i, a]
+            for k in range(width):
+                offsets[a, k] = (np.float64(rows[row, k]) - queries[i, k]) * factor[k]
+            for b in range(a + 1):
+                total = 0.0
+                for k in range(width):
+                    total += offsets[a, k] * offsets[b, k]
+                grams[i, a, b] = grams[i, b, a] = total
+    return grams

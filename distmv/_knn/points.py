@@ -13,7 +13,7 @@ from distmv._utils.arrays import Array, HoldsArrays, Rows, spans
 from distmv._utils.caching import cached_property
 
 # The bound on a sum's rounding grows with its length, so wide rows are summed in panels.
-_PANEL_COLUMNS = 1024
+PANEL_COLUMNS = 1024
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,12 @@ class Rounded:
         return (_SparseRounded if sp.issparse(points.rows) else Rounded)(points, scaling)
 
     def _own_scaling(self, rows: Rows) -> Scaling:
-        origin = robust_origin(rows)
-        return _to_unit_size(origin, a_few_rows(rows) - origin)
+        return unit_scaling(rows)
 
     def _rounded(self, rows: Rows) -> tuple[Rows, Array, int]:
         """The scaled rows, their squared norms, and the most roundings in a product."""
         scaled = self.scaling(rows, np.float32)
-        panels = [scaled[:, panel] for panel in spans(rows.shape[1], _PANEL_COLUMNS)]
+        panels = [scaled[:, panel] for panel in spans(rows.shape[1], PANEL_COLUMNS)]
         norms = sum(np.einsum("ij,ij->i", panel, panel) for panel in panels)
         return scaled, np.asarray(norms), panels[0].shape[1] + len(panels) - 1
 
@@ -85,7 +84,7 @@ class Rounded:
         return max(height, 2**18 // height)
 
     def multiply(self, down: slice, others: Any, across: slice, out: Array) -> None:
-        first, *rest = spans(self.rows.shape[1], _PANEL_COLUMNS)
+        first, *rest = spans(self.rows.shape[1], PANEL_COLUMNS)
         matmul(self.rows[down, first], others.rows[across, first].T, out)
         for panel in rest:
             out += matmul(self.rows[down, panel], others.rows[across, panel].T)
@@ -125,6 +124,12 @@ class _SparseRounded(Rounded):
             others._by_columns[key] = compressed(others.rows[across].tocsc())
         rows, nothing = from_row(self._compressed, down.start), np.zeros(max(out.shape))
         sparse_products(rows, others._by_columns[key], nothing, nothing, out)
+
+
+def unit_scaling(rows: Array) -> Scaling:
+    """Brings most dense rows near the origin, and to about unit size."""
+    origin = robust_origin(rows)
+    return _to_unit_size(origin, a_few_rows(rows) - origin)
 
 
 def _to_unit_size(origin: Array, offsets: Array) -> Scaling:

@@ -19,6 +19,7 @@ from distmv._data.views import View, require_finite
 from distmv._knn.heaps import Nearest
 from distmv._knn.index import SearchIndex, search_pairs
 from distmv._knn.points import Points
+from distmv._knn.wide import is_wide, nearest_of_wide
 from distmv._utils.arrays import Array, Rows, dense, spans
 from distmv._utils.limits import MOST_NEIGHBORS, within_limit
 
@@ -83,12 +84,16 @@ def point_set(
 def _points(
     factor: Array | None, blocks: list[Rows], rows: slice, name: str, sparse: bool, outside: bool
 ) -> Points:
-    values = blocks[0].data[None] if sp.issparse(blocks[0]) else blocks[0]
+    _require_measurable(blocks[0], name, rows.start)
+    return scaled_points(blocks[0], rows, factor, sparse=sparse, outside=outside)
+
+
+def _require_measurable(block: Rows, name: str, first_row: int) -> None:
+    values = block.data[None] if sp.issparse(block) else block
     if values.dtype.kind == "f" and not np.einsum("ij,ij->", values, values).item() < 1e300:
-        require_finite(blocks[0], name, rows.start)
+        require_finite(block, name, first_row)
         if np.abs(values).max().item() > 1e150:
             raise ValueError(f"{name} has values too large to square. Rescale it.")
-    return scaled_points(blocks[0], rows, factor, sparse=sparse, outside=outside)
 
 
 def scaled_points(
@@ -133,6 +138,17 @@ def search_work(n_rows: int, width: int, count: int, entries: float | None = Non
 def work_among(source: Source, count: int) -> float:
     """`search_work` for the rows of a source."""
     return search_work(source.shape[0], source.shape[1], count, sparse_entries(source))
+
+
+def nearest_rows(
+    graph: Graph, view: View, count: int, queries: View | None, factor: Array | None = None
+) -> Blocks:
+    """The `Nearest` of each block of the queries, which by default are the view's own rows."""
+    if queries is None and is_wide(view.source):
+        _require_measurable(view.source, view.name, 0)
+        return nearest_of_wide(graph, scaled_rows(view.source, factor, sparse=False), count)
+    asking = None if queries is None else point_set(graph, queries, factor, among=view.source)
+    return nearest_blocks(point_set(graph, view, factor), count, asking)
 
 
 def nearest_blocks(points: PointSet, count: int, queries: PointSet | None = None) -> Blocks:

@@ -20,12 +20,16 @@ _SMALL_PRODUCT = 2**17
 
 
 @cache
-def _routine(name: str, kind: str, n_arguments: int) -> Any:
+def routine_address(name: str, kind: str) -> int:
+    """`kind` is "f" or "d", for float32 or float64."""
     module = "cython_lapack" if name in ("potrf", "trtri", "syevx") else "cython_blas"
-    address = get_cython_function_address(
-        f"scipy.linalg.{module}", {"f": "s", "d": "d"}[kind] + name
-    )
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)
+    prefix = {"f": "s", "d": "d"}[kind]
+    return int(get_cython_function_address(f"scipy.linalg.{module}", prefix + name))
+
+
+@cache
+def _routine(name: str, kind: str, n_arguments: int) -> Any:
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(routine_address(name, kind))
 
 
 def _call(name: str, dtype: Any, *arguments: Any) -> None:

@@ -6,6 +6,7 @@ from scipy.linalg import lapack
 
 from distmv._linalg.blas import cholesky
 from distmv._utils.arrays import Array
+from distmv._utils.jit import compiled_helper
 
 # A direction with less than this share of a unit-diagonal matrix is rounding error.
 RANK_TOLERANCE = 1e-12
@@ -86,3 +87,18 @@ def centre_gram(gram: Array) -> Array:
     gram -= means
     gram -= (means - means.mean())[:, None]
     return means
+
+
+@compiled_helper
+def solve_small(lower: Array, vector: Array, size: int) -> None:
+    """In place, by elimination, for the leading block of a symmetric matrix."""
+    for a in range(size - 1, 0, -1):
+        for b in range(a):
+            ratio = lower[a, b] / lower[a, a]
+            vector[b] -= ratio * vector[a]
+            for c in range(b + 1):
+                lower[b, c] -= ratio * lower[a, c]
+    for a in range(size):
+        for b in range(a):
+            vector[a] -= lower[a, b] * vector[b]
+        vector[a] /= lower[a, a]

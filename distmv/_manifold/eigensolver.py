@@ -6,28 +6,39 @@ a Chebyshev filter converges. Either way the residuals are measured against the 
 """
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
-from scipy.sparse import csgraph
-from scipy.sparse.linalg import splu
 
 from distmv._linalg.blas import matmul
-from distmv._linalg.lanczos import Operator, leading_eigenpairs
+from distmv._linalg.chebyshev import PANEL, ChebyshevFilter, degree_for
+from distmv._linalg.cholesky.dissection import search_pieces
+from distmv._linalg.cholesky.factor import SOLVED_AT_ONCE, Elimination
+from distmv._linalg.lanczos import leading_eigenpairs
+from distmv._linalg.sparse import compressed
 from distmv._manifold.operators import GraphOperator
 from distmv._utils.arrays import Array
-from distmv._utils.jit import compiled
 
-TOLERANCE = 1e-4
 _ROUNDING = 1e-14
 _WIDEST_RANGE = 1e7
 _LARGEST_DENSE = 300
 # A factor holds a few dense blocks as wide as the graph: about 1 GB at this width.
-_WIDEST_FACTOR = 6000
-_FILTER_GAIN, _HIGHEST_DEGREE, _MOST_PRODUCTS = 1e3, 1000, 30_000
+_WIDEST_FACTOR = 8000
+# It takes as long as the filter does for width³ / this many entries of the matrix.
+_FACTOR_SPEED = 30
+# While the filter's cut is still falling towards the wanted eigenvalues, short rounds are best.
+_EARLY_GAIN, _FILTER_GAIN, _HIGHEST_DEGREE, _MOST_PRODUCTS = 1e2, 1e4, 3000, 30_000
+
+
+def tolerance(size: int) -> float:
+    """The share of its eigenvalue that a residual may have, in a graph of so many rows.
+
+    At 1% the scores still correlate with the exact ones at 0.9999. Small graphs can afford more.
+    """
+    return float(np.clip(2e-7 * size, 1e-4, 1e-2))
 
 
 @dataclass(frozen=True)
@@ -40,68 +51,64 @@ class Spectrum:
     subgraphs: Array  # the piece of each row
     residual: float  # the worst, as a share of its eigenvalue
 
+    def at(self, places: Array) -> "Spectrum":
+        """On the rows in these places."""
+        vectors, degrees = self.vectors.take(places, axis=0), self.degrees[places]
+        return Spectrum(self.values, vectors, degrees, self.subgraphs[places], self.residual)
+
+
+def local_order(links: Any) -> tuple[Array, Array]:
+    """Rows in an order in which neighbours are close in memory, and each row's place in it."""
+    order = search_pieces(*compressed(links)[:2])[0]
+    places = np.empty(len(order), np.int32)
+    places[order] = np.arange(len(order))
+    return order, places
+
 
 def lowest_eigenpairs(operator: GraphOperator, count: int, seed: int) -> Spectrum:
-    # With neighbours close together in memory, everything sparse runs up to twice as fast.
-    order = csgraph.reverse_cuthill_mckee(operator.matrix, symmetric_mode=not operator.is_factor)
-    matrix, back = operator.matrix[order][:, order], np.argsort(order)
-    found = _in_order(
-        replace(operator, matrix=matrix, degrees=operator.degrees[order]), count, seed
-    )
-    return replace(
-        found,
-        vectors=found.vectors[back],
-        degrees=operator.degrees,
-        subgraphs=found.subgraphs[back],
-    )
-
-
-def _in_order(operator: GraphOperator, count: int, seed: int) -> Spectrum:
-    links = abs(operator.matrix)
-    n_subgraphs, subgraphs = csgraph.connected_components(links, directed=False)
-    size, rng = len(subgraphs), np.random.default_rng(seed)
-    count = min(count, size - n_subgraphs)
+    """It is about twice as fast on rows in their `local_order`."""
+    matrix, size, rng = operator.matrix, len(operator.degrees), np.random.default_rng(seed)
+    sizes = sp.csr_array((np.abs(matrix.data), matrix.indices, matrix.indptr), shape=matrix.shape)
+    sums = sizes.T @ (sizes @ np.ones(size)) if operator.is_factor else sizes @ np.ones(size)
+    links = sizes + sizes.T if operator.is_factor else sizes
+    _, subgraphs, levels = search_pieces(*compressed(links)[:2])
+    count, bound = min(count, size - int(subgraphs.max()) - 1), float(sums.max())
     lengths = np.sqrt(operator.degrees / np.bincount(subgraphs, operator.degrees)[subgraphs])
     trivial = sp.csr_array((lengths, (subgraphs, np.arange(size))))
-    sums = links.T @ (links @ np.ones(size)) if operator.is_factor else links @ np.ones(size)
-    bound = float(sums.max())
-    problem = _Deflated(operator, trivial, count, bound)
+    problem = _Deflated(operator, trivial, count, bound, tolerance(size))
 
     if size <= max(_LARGEST_DENSE, 5 * count):
         lifted = (operator.whole() + 2 * bound * trivial.T @ trivial).toarray()
         pairs = problem.ritz(scipy.linalg.eigh(lifted, subset_by_index=(0, count - 1))[1])
     else:
-        pairs = _iterate(problem, links, subgraphs, rng)
-    return Spectrum(pairs[0][:count], pairs[1][:, :count], operator.degrees, subgraphs, pairs[2])
+        widths = np.bincount(levels[subgraphs == np.bincount(subgraphs).argmax()])
+        pairs = _iterate(problem, float(widths.max()), len(widths), rng)
+    values, vectors = pairs.values[:count], pairs.vectors[:, :count]
+    return Spectrum(values, vectors, operator.degrees, subgraphs, float(pairs.errors.max()))
 
 
 def _iterate(
-    problem: "_Deflated", links: Any, subgraphs: Array, rng: np.random.Generator
+    problem: "_Deflated", width: float, diameter: int, rng: np.random.Generator
 ) -> "_Pairs":
-    """By the route that looks cheaper for this graph."""
-    operator, (width, diameter) = problem.operator, _extent(links, subgraphs)
+    """By the route that looks cheaper, given the widest level of a search and their number."""
+    operator = problem.operator
     width *= 1 + operator.is_factor  # the product links neighbours' neighbours
-    factor_cost = width**3 if width <= _WIDEST_FACTOR else math.inf
+    factor_cost = width**3 / _FACTOR_SPEED if width <= _WIDEST_FACTOR else math.inf
     # The Laplacian has eigenvalues near 1 / diameter², and the others near the square of that.
     products = 10 * diameter if np.ptp(operator.degrees) else 10 * diameter**2
-    product_cost = links.nnz * (1 + operator.is_factor) * (problem.count + 6)
+    product_cost = operator.matrix.nnz * (1 + operator.is_factor) * problem.n_panels
     if products * product_cost < factor_cost:
         pairs = problem.by_filter(rng, min(2 * factor_cost / product_cost, _MOST_PRODUCTS))
-        if pairs[2] <= TOLERANCE or factor_cost == math.inf:
+        if pairs.errors.max() <= problem.tolerance or factor_cost == math.inf:
             return pairs
     return problem.by_inverse(rng)
 
 
-def _extent(links: Any, subgraphs: Array) -> tuple[float, float]:
-    """The widest level, and the number of levels, of a search across the largest piece."""
-    inside = np.flatnonzero(subgraphs == np.bincount(subgraphs).argmax())
-    # In Cuthill-McKee order, a piece's first row lies at its far end.
-    levels = csgraph.dijkstra(links, directed=False, indices=inside[0], unweighted=True)[inside]
-    widths = np.bincount(levels.astype(np.int64))
-    return float(widths.max()), float(len(widths))
-
-
-_Pairs = tuple[Array, Array, float]  # values, vectors, and the worst residual
+class _Pairs(NamedTuple):
+    values: Array
+    vectors: Array
+    residuals: Array
+    errors: Array  # the lengths of the wanted residuals, as shares of their eigenvalues
 
 
 @dataclass
@@ -110,6 +117,12 @@ class _Deflated:
     trivial: Any
     count: int
     bound: float  # no eigenvalue is higher
+    tolerance: float
+
+    @property
+    def n_panels(self) -> int:
+        """Of the filtered block. The last wanted vector needs some others behind it."""
+        return math.ceil((self.count + max(6, self.count // 3)) / PANEL)
 
     def times(self, block: Array) -> Array:
         matrix = self.operator.matrix
@@ -128,65 +141,58 @@ class _Deflated:
         image = self.times(basis)
         values, mix = scipy.linalg.eigh(matmul(basis.T, image), check_finite=False)
         vectors = matmul(basis, mix)
+        residuals = matmul(basis, mix * values, matmul(image, mix), scale=-1, add=True)
         wanted = np.maximum(values[: self.count], 0)
-        residuals = np.linalg.norm(matmul(image, mix) - vectors * values, axis=0)[: self.count]
-        scales = np.maximum(wanted, 0.01 * wanted[-1]) + self.bound * _ROUNDING / TOLERANCE
-        return np.maximum(values, 0), vectors, float((residuals / scales).max())
+        scales = np.maximum(wanted, 0.01 * wanted[-1]) + self.bound * _ROUNDING / self.tolerance
+        lengths = np.sqrt(np.einsum("ij,ij->j", residuals, residuals))[: self.count]
+        return _Pairs(np.maximum(values, 0), vectors, residuals, lengths / scales)
 
     def by_inverse(self, rng: np.random.Generator) -> _Pairs:
-        # A solve costs the same for each vector, so few are best. Pieces may repeat eigenvalues.
-        shift, width = self.bound * _ROUNDING, min(self.count + 1, 3 * self.trivial.shape[0])
-        pairs = self._shift_and_invert(shift, width, rng)
+        # Pieces may repeat eigenvalues, of which a block finds no more copies than it is wide.
+        width = SOLVED_AT_ONCE if self.trivial.shape[0] < 3 else self.count + 1
+        shift, elimination = self.bound * _ROUNDING, Elimination.of(self.operator.whole())
+        pairs = self._shift_and_invert(elimination, shift, width, rng)
         # The inverse of a further null vector, as on a flat sheet, drowns the others in rounding.
-        if pairs[0][-1] > _WIDEST_RANGE * (pairs[0][0] + shift):
-            return self._shift_and_invert(1e-4 * pairs[0][-1], self.count + 1, rng)
+        if (last := pairs.values[-1]) > _WIDEST_RANGE * (pairs.values[0] + shift):
+            return self._shift_and_invert(elimination, 1e-4 * last, self.count + 1, rng)
         return pairs
 
-    def _shift_and_invert(self, shift: float, width: int, rng: np.random.Generator) -> _Pairs:
-        size = self.trivial.shape[1]
-        shifted = (self.operator.whole() + shift * sp.eye_array(size)).tocsc()
-        factor = splu(
-            shifted,
-            "MMD_AT_PLUS_A",
-            diag_pivot_thresh=0,
-            relax=1,
-            panel_size=4,
-            options={"SymmetricMode": True, "Equil": False},
-        )
+    def _shift_and_invert(
+        self, elimination: Elimination, shift: float, width: int, rng: np.random.Generator
+    ) -> _Pairs:
+        while (factor := elimination.factor(shift)) is None:  # rounding has outweighed the shift
+            if not (shift := 100 * shift) < self.bound:
+                raise ValueError("A graph's operator is not finite. Raise lle_reg.")
 
         def inverse(block: Array) -> Array:
             return self.deflate(factor.solve(self.deflate(block)))
 
-        vectors = leading_eigenpairs(inverse, size, self.count, rng, None, TOLERANCE / 2, width)[1]
+        size = self.trivial.shape[1]
+        vectors = leading_eigenpairs(
+            inverse, size, self.count, rng, None, self.tolerance / 2, width
+        )[1]
         return self.ritz(inverse(vectors))  # one more step clears the rough part of the error
 
     def by_filter(self, rng: np.random.Generator, budget: float) -> _Pairs:
-        size, spent = self.trivial.shape[1], 0
-        highest = leading_eigenpairs(self.times, size, 1, rng, tolerance=1e-2)[0][0]
+        matrix, size, spent = self.operator.matrix, self.trivial.shape[1], 0
+        second = matrix.T.tocsr() if self.operator.is_factor else sp.eye_array(size, format="csr")
+        polynomial = ChebyshevFilter(second, matrix)
+        highest = leading_eigenpairs(self.times, size, 1, rng, tolerance=1e-2, width=4)[0][0]
         top = min(1.03 * highest, self.bound)
-        pairs = self.ritz(rng.standard_normal((size, self.count + max(6, self.count // 3))))
-        while pairs[2] > TOLERANCE and spent < budget:
-            cut = min(max(pairs[0][-1], top * _ROUNDING), top / 2)
-            growth = math.acosh((top + cut) / (top - cut))
-            degree = min(math.ceil(math.acosh(_FILTER_GAIN) / growth), _HIGHEST_DEGREE)
-            pairs = self.ritz(_chebyshev(self.times, pairs[1], cut, top, degree))
-            spent += degree
+        pairs = self.ritz(rng.standard_normal((size, PANEL * self.n_panels)))
+        while pairs.errors.max() > self.tolerance and spent < budget:
+            values, block, residuals, errors = pairs
+            cut = min(max(values[-1], top * _ROUNDING), top / 2)
+            # No vector may swamp the others, and the last wanted one needs to gain only so much.
+            gain = _FILTER_GAIN if errors.max() < 0.3 else _EARLY_GAIN
+            degree = min(
+                degree_for(gain, 0, cut, top),
+                degree_for(2 * errors.max() / self.tolerance, values[self.count - 1], cut, top),
+                _HIGHEST_DEGREE,
+            )
+            rest = slice(np.argmax(errors > self.tolerance / 10) // PANEL * PANEL, None)
+            block[:, rest] += polynomial.corrections(
+                residuals[:, rest], values[rest], cut, top, degree
+            )
+            pairs, spent = self.ritz(block), spent + degree
         return pairs
-
-
-def _chebyshev(times: Operator, block: Array, low: float, high: float, degree: int) -> Array:
-    """Apply the polynomial that stays within ±1 on [low, high] and grows fastest below it."""
-    centre, radius = (high + low) / 2, (high - low) / 2
-    previous, current = block, (times(block) - centre * block) / radius
-    for _ in range(degree - 1):
-        following = times(current)
-        _recur(following, current, previous, centre, 2 / radius)
-        previous, current = current, following
-    return current
-
-
-@compiled
-def _recur(image: Array, current: Array, previous: Array, centre: float, gain: float) -> None:
-    for i in range(image.shape[0]):
-        for j in range(image.shape[1]):
-            image[i, j] = gain * (image[i, j] - centre * current[i, j]) - previous[i, j]

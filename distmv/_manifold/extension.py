@@ -15,7 +15,7 @@ from distmv._knn.index import SearchIndex
 from distmv._knn.neighborhoods import Neighborhoods, neighborhood_blocks
 from distmv._knn.search import scaled_points, sparse_entries, uses_tree, work_among
 from distmv._linalg.sparse import listed_matrix
-from distmv._manifold.operators import barycentric_weights
+from distmv._manifold.local_fits import barycentric_weights
 from distmv._manifold.spectra import GraphRule
 from distmv._projections.base import Projection
 from distmv._projections.kernel import KernelProjection

@@ -16,8 +16,7 @@ from distmv._knn.heaps import Nearest
 from distmv._knn.metrics import distances_of, unit_view
 from distmv._knn.neighborhoods import ordered_part
 from distmv._knn.search import (
-    nearest_blocks,
-    point_set,
+    nearest_rows,
     require_enough_rows,
     require_room_for_neighbors,
 )
@@ -80,15 +79,15 @@ def geodesic_matrix(
     view, places = distinct.view, distinct.places
     require_enough_rows(n_neighbors, view.n_rows - 1)
     graph = Graph()
-    points, columns = point_set(graph, view), share(graph, places)
-    links = gather_blocks(_connected_graph, nearest_blocks(points, n_neighbors), metric)
+    columns = share(graph, places)
+    links = gather_blocks(_connected_graph, nearest_rows(graph, view, n_neighbors, None), metric)
     step = max(min(sources.BLOCK_BYTES // (8 * training.n_rows), 256), 1)
     if queries is None:
         rows = row_ranges(graph, list(spans(training.n_rows, step)))
         values = map_blocks(_kernel_from_rows, links, columns, rows)
     else:
         queries = unit_view(queries, metric, remedy, np.float64)
-        nearest = nearest_blocks(points, n_neighbors, point_set(graph, queries, among=view.source))
+        nearest = nearest_rows(graph, view, n_neighbors, queries)
         ordered = split_blocks(ordered_part, nearest, step)
         values = map_blocks(
             _kernel_from_queries, links, columns, ordered, metric, distinct.squared_tolerance

@@ -14,7 +14,7 @@ from distmv._blocks.sources import is_sparse
 from distmv._data.containers.annotated import rows_or_absent
 from distmv._data.views import View, is_instance, require_finite
 from distmv._manifold.bases import Basis
-from distmv._manifold.eigensolver import Spectrum, lowest_eigenpairs
+from distmv._manifold.eigensolver import Spectrum, local_order, lowest_eigenpairs
 from distmv._manifold.operators import normalised_laplacian
 from distmv._manifold.settings import GraphSettings
 from distmv._manifold.spectra import SOLVE_WORK_PER_ROW, all_pairs_spectrum, report
@@ -192,7 +192,9 @@ def _solve(blocks: list[Rows], counted: Array, name: str, count: int, seed: int)
         spectrum = all_pairs_spectrum(affinity.__matmul__, affinity.sum(axis=1), count, seed)
     else:
         affinity.eliminate_zeros()
-        spectrum = lowest_eigenpairs(normalised_laplacian(affinity), count, seed)
+        order, places = local_order(affinity)
+        operator = normalised_laplacian(affinity[order][:, order])
+        spectrum = lowest_eigenpairs(operator, count, seed).at(places)
     roots, vectors = np.sqrt(spectrum.degrees)[:, None], spectrum.vectors
     faint = np.flatnonzero(spectrum.degrees < _FAINT * np.median(spectrum.degrees))
     kept = np.maximum(1 - spectrum.values, 0.5)

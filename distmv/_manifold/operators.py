@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from distmv._linalg.sparse import listed_matrix
 from distmv._utils.arrays import Array
+from distmv._utils.jit import compiled
 
 
 @dataclass(frozen=True)
@@ -19,25 +20,7 @@ class GraphOperator:
     degrees: Array
 
     def whole(self) -> Any:
-        return (self.matrix.T @ self.matrix).tocsr() if self.is_factor else self.matrix
-
-
-def barycentric_weights(grams: Array, regularisation: float) -> Array:
-    """The weights, summing to 1, that best rebuild each row from its neighbours."""
-    traces = np.einsum("nkk->n", grams)
-    scaled = grams / np.where(traces > 0, traces, 1)[:, None, None]
-    scaled += regularisation * np.eye(grams.shape[1])
-    weights = np.linalg.solve(scaled, np.ones((*grams.shape[:2], 1)))[..., 0]
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
-
-
-def tangent_coordinates(grams: Array, dimension: int) -> Array:
-    """Each neighbourhood's leading principal coordinates, orthonormal: (n, k, dimension)."""
-    centred = grams - grams.mean(axis=1, keepdims=True)
-    centred -= centred.mean(axis=2, keepdims=True)
-    # Pushing the constant vector below zero keeps it out where a neighbourhood is too flat.
-    centred -= np.einsum("nkk->n", centred)[:, None, None]
-    return np.asarray(np.linalg.eigh(centred)[1][:, :, -dimension:])
+        return self.matrix.T.tocsr() @ self.matrix if self.is_factor else self.matrix
 
 
 def laplacian(neighbors: Array) -> GraphOperator:
@@ -49,9 +32,9 @@ def laplacian(neighbors: Array) -> GraphOperator:
 def normalised_laplacian(affinity: Any) -> GraphOperator:
     """I - D^(-1/2) W D^(-1/2), for a symmetric W with an empty diagonal."""
     degrees = affinity.sum(axis=1)
-    inverse_root = sp.diags_array(degrees**-0.5)
-    matrix = sp.eye_array(len(degrees)) - inverse_root @ affinity @ inverse_root
-    return GraphOperator(matrix.tocsr(), False, degrees)
+    scaled, inverse_roots = affinity.copy(), degrees**-0.5
+    scaled.data *= np.repeat(inverse_roots, np.diff(scaled.indptr)) * inverse_roots[scaled.indices]
+    return GraphOperator(sp.eye_array(len(degrees), format="csr") - scaled, False, degrees)
 
 
 def reconstruction(neighbors: Array, weights: Array) -> GraphOperator:
@@ -63,11 +46,43 @@ def reconstruction(neighbors: Array, weights: Array) -> GraphOperator:
 def alignment(neighbors: Array, weights: Array, tangents: Array) -> GraphOperator:
     """The sum over neighbourhoods of the projection off the functions that are affine on them."""
     n_rows, count = neighbors.shape
-    affine = np.concatenate([np.full((n_rows, count, 1), count**-0.5), tangents], axis=2)
-    rows = np.repeat(neighbors, affine.shape[2], axis=0)
-    bases = listed_matrix(rows, affine.transpose(0, 2, 1).reshape(-1, count), n_rows)
-    memberships = np.bincount(neighbors.ravel(), minlength=n_rows).astype(np.float64)
+    members = listed_matrix(neighbors, np.arange(neighbors.size).reshape(n_rows, count)).tocsc()
+    values, columns, pointers = _sum_of_projections(
+        neighbors, tangents, members.indptr, members.data
+    )
+    pointers = pointers.astype(sp.get_index_dtype(maxval=len(values)))
+    matrix = sp.csr_array((values, columns, pointers), shape=(n_rows, n_rows))
     # A row in no neighbourhood would be free to take any value, so it is tied to its own.
-    ties = reconstruction(neighbors, weights).matrix[memberships == 0]
-    matrix = sp.diags_array(memberships) - bases.T @ bases + ties.T @ ties
-    return GraphOperator(matrix.tocsr(), False, np.ones(n_rows))
+    if len(free := np.flatnonzero(np.diff(members.indptr) == 0)):
+        tied = np.column_stack([free, neighbors[free]])
+        ties = listed_matrix(tied, np.column_stack([np.ones(len(free)), -weights[free]]), n_rows)
+        matrix = matrix + ties.T.tocsr() @ ties
+    return GraphOperator(matrix, False, np.ones(n_rows))
+
+
+@compiled
+def _sum_of_projections(
+    neighbors: Array, tangents: Array, starts: Array, memberships: Array
+) -> tuple[Array, Array, Array]:
+    """The arrays of a CSR matrix. `memberships` has each row's places in the flat `neighbors`."""
+    n_rows, count = neighbors.shape
+    values, columns = np.empty(4 * neighbors.size), np.empty(4 * neighbors.size, np.int32)
+    pointers, end = np.zeros(n_rows + 1, np.int64), np.uint64(0)
+    sums, seen = np.zeros(n_rows), np.full(n_rows, -1, np.int32)
+    for row in range(n_rows):
+        if end + n_rows >= len(values):
+            values, columns = np.concatenate((values, values)), np.concatenate((columns, columns))
+        for place in range(starts[row], starts[row + 1]):
+            i, own = divmod(memberships[place], count)
+            for a in range(count):
+                entry, column = (a == own) - 1 / count, np.uint64(neighbors[i, a])
+                for d in range(tangents.shape[1]):
+                    entry -= tangents[i, d, np.uint64(own)] * tangents[i, d, a]
+                sums[column] += entry
+                columns[end] = column
+                end += np.uint64(seen[column] != row)
+                seen[column] = row
+        for place in range(pointers[row], np.int64(end)):
+            values[place], sums[columns[place]] = sums[columns[place]], 0
+        pointers[row + 1] = end
+    return values[: pointers[-1]], columns[: pointers[-1]], pointers

@@ -27,8 +27,10 @@ from distmv._knn.neighborhoods import Neighborhoods, neighborhood_blocks
 from distmv._knn.search import work_among
 from distmv._linalg.blas import matmul
 from distmv._linalg.lanczos import Operator, leading_eigenpairs
+from distmv._linalg.sparse import listed_matrix
 from distmv._manifold import operators
-from distmv._manifold.eigensolver import TOLERANCE, Spectrum, lowest_eigenpairs
+from distmv._manifold.eigensolver import Spectrum, local_order, lowest_eigenpairs, tolerance
+from distmv._manifold.local_fits import barycentric_weights, tangent_coordinates
 from distmv._projections.kernel import KernelProjection
 from distmv._utils.arrays import Array, Rows, stack_rows, stack_tables
 from distmv._utils.notices import warn
@@ -103,9 +105,9 @@ def _local_fits(rule: GraphRule, near: Neighborhoods, blocks: list[Rows]) -> lis
         return [near.distances[:, -1], near.numbers]
     weights, tangents = [], []
     for grams in near.grams(blocks[0], near.tables[0], rule.factor):
-        weights.append(operators.barycentric_weights(grams, rule.lle_reg))
+        weights.append(barycentric_weights(grams, rule.lle_reg))
         if rule.method != "lle":
-            tangents.append(operators.tangent_coordinates(grams, rule.dimension))
+            tangents.append(tangent_coordinates(grams, rule.dimension))
     return [
         near.distances[:, -1],
         near.numbers,
@@ -114,8 +116,11 @@ def _local_fits(rule: GraphRule, near: Neighborhoods, blocks: list[Rows]) -> lis
 
 
 def _of_neighbors(parts: list[list[Array]], method: str, count: int, seed: int) -> SolvedGraph:
-    squared_radii, *fits = stack_tables(parts)
-    return SolvedGraph(lowest_eigenpairs(_OPERATORS[method](*fits), count, seed), squared_radii)
+    squared_radii, neighbors, *fits = stack_tables(parts)
+    order, places = local_order(listed_matrix(neighbors, 1.0))
+    neighbors, *fits = (table.take(order, axis=0) for table in (neighbors, *fits))
+    spectrum = lowest_eigenpairs(_OPERATORS[method](places[neighbors], *fits), count, seed)
+    return SolvedGraph(spectrum.at(places), squared_radii)
 
 
 def _of_all_pairs(blocks: list[Rows], kernel: Kernel, count: int, seed: int) -> SolvedGraph:
@@ -168,7 +173,7 @@ def report(name: str, spectrum: Spectrum, count: int) -> None:
             f"needs components of its own.{short} Link more neighbours (n_neighbors) to join them, "
             "or raise n_operator_components and latent_dimensions."
         )
-    if spectrum.residual > TOLERANCE:
+    if spectrum.residual > tolerance(len(spectrum.degrees)):
         from sklearn.exceptions import ConvergenceWarning  # workers do without scikit-learn
 
         warn(

@@ -11,8 +11,7 @@ from distmv._data.views import as_view, require_columns
 from distmv._knn.heaps import Nearest
 from distmv._knn.metrics import METRICS, distances_of, unit_view
 from distmv._knn.search import (
-    nearest_blocks,
-    point_set,
+    nearest_rows,
     require_enough_rows,
     require_room_for_neighbors,
     work_among,
@@ -68,8 +67,7 @@ def kneighbors(
     asking = view if queries is None else unit_view(asking, metric, "apart", np.float64)
     work = asking.n_rows * work_among(view.source, count)
     graph = graph_for([view.source, asking.source], work)
-    others = None if queries is None else point_set(graph, asking, among=view.source)
-    nearest = nearest_blocks(point_set(graph, view), count, others)
+    nearest = nearest_rows(graph, view, count, None if queries is None else asking)
     both = map_blocks(_packed, nearest, metric).to_array(
         (2 * count,), np.float64, lazy=is_lazy(asking.source)
     )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from distmv._knn.neighborhoods import local_grams
-from distmv._manifold import eigensolver, operators
+from distmv._manifold import eigensolver, local_fits, operators
 from distmv.neighbors import kneighbors
 
 
@@ -11,11 +11,11 @@ def operator_of(method, width, pieces=1):
     neighbors = kneighbors(rows, 10)[1]
     if method == "laplacian":
         return operators.laplacian(neighbors)
-    grams = local_grams(rows[neighbors] - rows[:, None])
-    weights = operators.barycentric_weights(grams, 1e-3)
+    grams = local_grams(rows, rows, neighbors, np.ones(width))
+    weights = local_fits.barycentric_weights(grams, 1e-3)
     if method == "lle":
         return operators.reconstruction(neighbors, weights)
-    return operators.alignment(neighbors, weights, operators.tangent_coordinates(grams, 2))
+    return operators.alignment(neighbors, weights, local_fits.tangent_coordinates(grams, 2))
 
 
 @pytest.mark.parametrize("method", ["laplacian", "lle", "ltsa"])
@@ -27,5 +27,5 @@ def test_eigenvalues_match_a_dense_solver(monkeypatch, method, width, widest_fac
     spectrum = eigensolver.lowest_eigenpairs(operator, 10, seed=0)
     expected = np.linalg.eigvalsh(operator.whole().toarray())[pieces : pieces + 10]
     np.testing.assert_allclose(spectrum.values, expected, rtol=1e-5, atol=1e-12)
-    assert spectrum.residual <= eigensolver.TOLERANCE
+    assert spectrum.residual <= eigensolver.tolerance(800)
     assert spectrum.subgraphs.max() + 1 == pieces

@@ -15,6 +15,8 @@ INPUTS = {
     "wide": RNG.normal(size=(1300, 140)).astype(np.float32),
     "very wide": RNG.normal(size=(200, 2500)) + 1e3 * (np.arange(200)[:, None] % 2),
     "wide ties": RNG.integers(0, 2, size=(60, 1200))[np.arange(200) % 60],
+    "wide copies": RNG.normal(size=(20, 1100))[np.arange(90) % 20].astype(np.float32),
+    "wide, with an outlier": RNG.normal(size=(60, 1100)) * np.r_[1, 1e6, [1] * 58][:, None],
     "tree": RNG.normal(size=(1500, 2)),
     "ties": RNG.integers(0, 3, size=(700, 10), dtype=np.uint8),
     "ties in a tree": RNG.integers(0, 9, size=(1500, 2)) ** 2 // 9,

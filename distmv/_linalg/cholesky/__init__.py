@@ -1,0 +1,1 @@
+"""Cholesky factors of large sparse matrices, which SciPy lacks."""
