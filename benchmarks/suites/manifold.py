@@ -3,8 +3,10 @@
 from functools import partial
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.stats import spearmanr
 
+from benchmarks.baseline import beside_baseline
 from benchmarks.data import Inputs, head
 from benchmarks.harness import (
     Result,
@@ -56,7 +58,7 @@ def on_rolls(n_rows: int, method: str) -> Result:
     views, position = dask.compute(*distmv.datasets.make_swiss_rolls(n_rows))
 
     def embed(views: list) -> np.ndarray:
-        if method in ("laplacian", "lle"):
+        if method not in ("arpack", "amg"):
             return (
                 distmv.nonparametric.ManifoldCCA(method=method, solver="full", scale=False)
                 .fit(views)
@@ -78,17 +80,35 @@ def manifold_rolls(inputs: Inputs) -> None:
     ours = run("distmv, laplacian", on_rolls, n_rows, "laplacian")
     for solver in ("arpack", "amg"):
         compare(ours, run(f"SpectralEmbedding twice, {solver}", on_rolls, n_rows, solver))
-    run("distmv, lle", on_rolls, n_rows, "lle")
+    for method in ("lle", "hessian", "ltsa"):
+        other = run(f"distmv, {method}", on_rolls, n_rows, method)
+        print(f"  -> {other.seconds / ours.seconds:.2f}× the Laplacian's time")
 
 
-def search(inputs: Inputs, library: str, width: int) -> Result:
+def word_counts(n_rows: int) -> sp.csr_array:
+    """TF-IDF of texts of about 100 words, whose frequencies among 50,000 follow Zipf's law."""
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    rng = np.random.default_rng(0)
+    rows = np.repeat(np.arange(n_rows), rng.integers(50, 150, n_rows))
+    words = (50_000 ** rng.random(len(rows))).astype(int)
+    counts = sp.csr_array((np.ones(len(rows)), (rows, words)), shape=(n_rows, 50_000))
+    return sp.csr_array(TfidfTransformer(norm=None).fit_transform(counts))
+
+
+def rows_to_search(inputs: Inputs, kind: str, n_rows: int) -> np.ndarray | sp.csr_array:
+    if kind == "pixels":
+        return inputs.mnist_halves(inputs.size(n_rows), "float32")[0][0]
+    if kind == "words":
+        return word_counts(inputs.size(n_rows))
+    width = {"narrow": 3, "wide": inputs.size(50_000, 1100)}[kind]
+    return np.random.default_rng(0).standard_normal((inputs.size(n_rows), width))
+
+
+def search(inputs: Inputs, library: str, kind: str, n_rows: int, metric: str) -> Result:
     from sklearn.neighbors import NearestNeighbors
 
     from distmv.neighbors import kneighbors
-
-    rows = inputs.mnist_halves(inputs.size(60_000), "float32")[0][0]
-    if width == 3:
-        rows = np.random.default_rng(0).standard_normal((inputs.size(500_000), 3))
 
     def neighbors(rows: np.ndarray) -> np.ndarray:
         if library == "faiss":
@@ -96,31 +116,55 @@ def search(inputs: Inputs, library: str, width: int) -> Result:
 
             return faiss.knn(rows, rows, 11)[1][:, 1:]
         if library == "distmv":
-            return kneighbors(rows, 10)[1]
-        return NearestNeighbors(n_neighbors=10, n_jobs=-1).fit(rows).kneighbors()[1]
+            return kneighbors(rows, 10, metric=metric)[1]
+        return NearestNeighbors(n_neighbors=10, metric=metric, n_jobs=-1).fit(rows).kneighbors()[1]
 
+    rows = rows_to_search(inputs, kind, n_rows)
     return measure(partial(neighbors, rows), partial(neighbors, rows[:4000]))
 
 
-@benchmark
-def neighbors(inputs: Inputs) -> None:
-    """10 neighbours of 60,000 × 392 in float32, and of 500,000 × 3"""
-    for width, peers in ((392, ("scikit-learn", "faiss")), (3, ("scikit-learn",))):
-        ours = run(f"distmv, {width} columns", search, inputs, "distmv", width)
-        for library in peers:
-            compare(
-                ours, peer := run(f"{library}, {width} columns", search, inputs, library, width)
-            )
-            if peer is not None:
-                same = (np.sort(ours.output) == np.sort(peer.output)).all(axis=1)
-                print(f"  -> other neighbours for {np.count_nonzero(~same)} rows")
+def compare_searches(
+    inputs: Inputs, kind: str, n_rows: int, metric: str = "euclidean", *others: str
+) -> None:
+    ours = run(f"distmv, {kind}", search, inputs, "distmv", kind, n_rows, metric)
+    for library in ("scikit-learn", *others):
+        peer = run(f"{library}, {kind}", search, inputs, library, kind, n_rows, metric)
+        compare(ours, peer)
+        if peer is not None:
+            same = (np.sort(ours.output) == np.sort(peer.output)).all(axis=1)
+            print(f"  -> other neighbours for {np.count_nonzero(~same)} rows")
 
 
 @benchmark
-def manifold_mnist(inputs: Inputs) -> None:
+def neighbors_mnist(inputs: Inputs) -> None:
+    """10 neighbours of 60,000 × 392 in float32"""
+    compare_searches(inputs, "pixels", 60_000, "euclidean", "faiss")
+
+
+@benchmark
+def neighbors_shapes(inputs: Inputs) -> None:
+    """10 neighbours of 500,000 × 3, and of 500 × 50,000"""
+    compare_searches(inputs, "narrow", 500_000)
+    compare_searches(inputs, "wide", 500)
+
+
+@benchmark
+def neighbors_cosine(inputs: Inputs) -> None:
+    """10 neighbours by cosine distance, of 30,000 × 392 in float32, and of sparse TF-IDF"""
+    for kind in ("pixels", "words"):
+        compare_searches(inputs, kind, 30_000, "cosine")
+
+
+@benchmark
+def manifold_mnist_laplacian(inputs: Inputs) -> None:
     """all of MNIST halves in float32, 5 components, whole graphs"""
-    for method in ("laplacian", "lle"):
-        run(f"distmv, {method}", on_mnist, inputs, "distmv", method, inputs.size(60_000))
+    run("distmv, laplacian", on_mnist, inputs, "distmv", "laplacian", inputs.size(60_000))
+
+
+@benchmark
+def manifold_mnist_lle(inputs: Inputs) -> None:
+    """the same by LLE, beside any baseline"""
+    beside_baseline("lle", on_mnist, inputs, "distmv", "lle", inputs.size(60_000), rounds=1)
 
 
 def from_zarr(inputs: Inputs, n_rows: int) -> Result:

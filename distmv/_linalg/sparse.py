@@ -10,6 +10,8 @@ from distmv._utils.jit import compiled, compiled_helper
 
 # The pointers, indices and values of a matrix that is compressed by rows or by columns.
 Compressed = tuple[Array, Array, Array]
+# Multiplying by a truth value would compile to a branch, where looking it up does not.
+_ZERO_OR_ONE = np.array([0.0, 1.0])
 
 
 def compressed(matrix: Any) -> Compressed:
@@ -43,12 +45,12 @@ def sparse_products(
 @compiled_helper
 def sparse_distance(left: Compressed, i: int, right: Compressed, j: int) -> float:
     """The squared distance between two rows with sorted indices, summed in float64."""
-    a, a_stop = np.int64(left[0][i]), np.int64(left[0][i + 1])
-    b, b_stop = np.int64(right[0][j]), np.int64(right[0][j + 1])
+    a, a_stop = left[0][i], left[0][i + 1]
+    b, b_stop = right[0][j], right[0][j + 1]
     total = 0.0
     while a < a_stop and b < b_stop:  # a merge with no branch to mispredict
-        ours, theirs = left[1][a] <= right[1][b], right[1][b] <= left[1][a]
-        total += (np.float64(left[2][a]) * ours - np.float64(right[2][b]) * theirs) ** 2
+        ours, theirs = np.uint64(left[1][a] <= right[1][b]), np.uint64(right[1][b] <= left[1][a])
+        total += (left[2][a] * _ZERO_OR_ONE[ours] - right[2][b] * _ZERO_OR_ONE[theirs]) ** 2
         a, b = a + ours, b + theirs
     for place in range(a, a_stop):
         total += np.float64(left[2][place]) ** 2

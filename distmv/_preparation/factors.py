@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from distmv._linalg.blas import matmul
+from distmv._linalg.factorisations import solve_small
 from distmv._linalg.lanczos import leading_eigenpairs
 from distmv._preparation.gaps import Gaps
 from distmv._utils.arrays import Array
@@ -106,7 +107,7 @@ def fill_residuals(residuals: Array, starts: Array, columns: Array, precision: P
                 for b in range(a + 1):
                     system[a, b] = -products[column, np.uint64(columns[first + b])]
                 system[a, a] += 1 / unique[column]
-            _solve(system, target, count)
+            solve_small(system, target, count)
             for a in range(count):
                 residuals[row, columns[first + a]] = target[a]
         elif count:
@@ -118,7 +119,7 @@ def fill_residuals(residuals: Array, starts: Array, columns: Array, precision: P
                     for gap in gaps:
                         total -= unique[gap] * factors[a, gap] * factors[b, gap]
                     system[a, b] = total
-            _solve(system, target, size)
+            solve_small(system, target, size)
             for gap in gaps:
                 for a in range(size):
                     residuals[row, gap] += unique[gap] * factors[a, gap] * target[a]
@@ -130,18 +131,3 @@ def _dot(first: Array, i: Any, second: Array, j: int) -> float:
     for place in range(first.shape[1]):
         total += first[np.uint64(i), place] * second[np.uint64(j), place]
     return total
-
-
-@compiled_helper
-def _solve(lower: Array, vector: Array, size: int) -> None:
-    """In place, by elimination, for the leading block of a symmetric matrix."""
-    for a in range(size - 1, 0, -1):
-        for b in range(a):
-            ratio = lower[a, b] / lower[a, a]
-            vector[b] -= ratio * vector[a]
-            for c in range(b + 1):
-                lower[b, c] -= ratio * lower[a, c]
-    for a in range(size):
-        for b in range(a):
-            vector[a] -= lower[a, b] * vector[b]
-        vector[a] /= lower[a, a]
