@@ -14,10 +14,12 @@ from distmv._blocks.runner import gather_rows, map_rows
 from distmv._blocks.sources import Source, is_lazy, is_sparse
 from distmv._blocks.threads import single_threaded_blas
 from distmv._data.views import View
+from distmv._linalg.sparse import listed_matrix
 from distmv._utils.arrays import Array, Rows, dense, slices_of
 
 _MOST_ROWS, _RUNS, _LEAST_ROWS = 2048, 4, 16
 _MOST_COLUMNS, _MOST_AXES = 128, 24
+_RARE = 0.03  # a column that is filled in a smaller share of the rows
 # For all axes together, then for any one: the standard errors by which neighbours must be closer,
 # and the least share by which they must be, since any study of many rows drifts a little.
 _POOLED, _SINGLE = (2.6, 0.08), (4.0, 0.2)
@@ -94,10 +96,16 @@ def _narrowed(source: Source, seed: int) -> Source:
 
 def _columns(parts: list[Rows], seed: int) -> Array:
     """Some columns, standardised, with 0 for what is missing and no gross outlier."""
+    n_rows = sum(part.shape[0] for part in parts)
     if (width := parts[0].shape[1]) > _MOST_COLUMNS:
         if sp.issparse(parts[0]):
             used, counts = np.unique(np.hstack([p.indices for p in parts]), return_counts=True)
             chosen = used[np.argsort(-counts, kind="stable")[:_MOST_COLUMNS]]
+            if len(used) > _MOST_COLUMNS and np.sort(counts)[-_MOST_AXES] < _RARE * n_rows:
+                # No column says enough on its own, as in a graph, so they are summed at random.
+                targets = np.random.default_rng(seed).integers(_MOST_COLUMNS, size=(width, 1))
+                sums = listed_matrix(targets, 1.0, _MOST_COLUMNS)
+                parts, chosen = [part @ sums for part in parts], np.arange(_MOST_COLUMNS)
         else:
             chosen = _some_columns(width, seed)
         parts = [part[:, chosen] for part in parts]

@@ -4,11 +4,13 @@ from collections.abc import Callable, Hashable, Sequence
 from inspect import signature
 from typing import Any, Protocol
 
+import numpy as np
 from sklearn.base import clone, is_classifier
 
 from distmv._blocks.memory import Plan
 from distmv._data.folds import RowFolds, RowSelection
 from distmv._data.study import Study
+from distmv._data.summary import summarise_views
 from distmv._data.views import View, is_instance
 from distmv._preparation.columns import Treatment
 from distmv._utils.arrays import Array
@@ -55,6 +57,11 @@ class SearchSupport:
         """Whether the model itself takes NaN for a gap."""
         inner = self._wrapped
         return inner.allows_missing if inner else getattr(self.estimator, "missing", 0) == "allow"
+
+    def check_values(self, views: Sequence[View]) -> None:
+        """Refuse now what a fit would, since within a fold a row's number would mislead."""
+        if self.needs_finite_values:
+            summarise_views(views, np.empty(0, np.int64))
 
     def treatments(self, n_views: int) -> list[Treatment]:
         """What may be done to each view, before the estimator sees it."""

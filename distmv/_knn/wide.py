@@ -24,7 +24,7 @@ _CACHED_ENTRIES = 2**16
 
 def is_wide(source: Source) -> bool:
     """Whether its rows' products with each other are small beside the rows."""
-    if not isinstance(source, np.ndarray) or source.dtype.kind != "f":
+    if not isinstance(source, np.ndarray):
         return False
     n_rows, width = map(int, source.shape)
     return n_rows <= _MOST_ROWS and width > max(_LEAST_COLUMNS_PER_ROW * n_rows, PANEL_COLUMNS)

@@ -1,7 +1,9 @@
 """The smooth functions on one view's graph, which are that view's features."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,7 +22,7 @@ _LEAST_KEPT = 0.3
 
 
 @dataclass(frozen=True)
-class Basis:
+class Basis(ABC):
     """The functions on a graph's rows, and each function's roughness."""
 
     vectors: Array  # orthonormal: the functions times √degrees
@@ -29,8 +31,8 @@ class Basis:
     penalties: Array
     gains: Array  # by which the functions extend to new rows
 
-    @staticmethod
-    def of(spectrum: Spectrum, least: int, own_share: float | None) -> "Basis":
+    @classmethod
+    def of(cls, spectrum: Spectrum, least: int, own_share: float | None, **fields: Any) -> Self:
         """`own_share` is what a new row has of its own degree, or None if this is no Laplacian."""
         count, roots = len(spectrum.values), np.sqrt(spectrum.degrees)[:, None]
         gains = np.ones(count)
@@ -47,14 +49,15 @@ class Basis:
         vectors = np.hstack([spectrum.vectors[:, :count], np.linalg.qr(marks)[0][:, 1:]])
         penalties = np.r_[np.maximum(values / (values[-1] or 1), 1e-14), np.ones(len(largest))]
         gains = np.r_[gains, np.ones(len(largest))]
-        return Basis(vectors, vectors / roots, spectrum.values, penalties, gains)
+        return cls(vectors, vectors / roots, spectrum.values, penalties, gains, **fields)
 
     def tables(self, weights: Array, offset: Array | float) -> list[Array]:
         """The scores of the graph's rows, and what each row gives to a new neighbour's."""
         return [self.functions @ mix - offset for mix in (weights, self.gains[:, None] * weights)]
 
+    @abstractmethod
     def projection(self, weights: Array, offset: Array | float = 0) -> Projection:
-        raise NotImplementedError  # it depends on how the rows were linked
+        """The map from new rows to `functions @ weights - offset`."""
 
     def extension(self) -> Projection:
         """The map to all the functions."""
@@ -95,14 +98,15 @@ def neighbor_bases(
     bases: list[tuple[Basis, Array]] = []
     for rule, own, solved, (least, _) in zip(rules, distinct, found, sizes, strict=True):
         own_share = 1 / float(solved.spectrum.degrees.mean() + 1) if rule.kernel else 0.0
-        basis = Basis.of(solved.spectrum, least, own_share if rule.method == "laplacian" else None)
-        linked = NeighborBasis(
-            **vars(basis),
+        basis = NeighborBasis.of(
+            solved.spectrum,
+            least,
+            own_share if rule.method == "laplacian" else None,
             rule=replace(rule, squared_tolerance=own.squared_tolerance),
             reference=own.view.source,
             squared_radii=solved.squared_radii,
         )
-        bases.append((linked, own.places))
+        bases.append((basis, own.places))
     return bases
 
 

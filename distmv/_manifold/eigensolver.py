@@ -57,9 +57,15 @@ class Spectrum:
         return Spectrum(self.values, vectors, degrees, self.subgraphs[places], self.residual)
 
 
+def _search(links: Any, roots: Array | None = None) -> tuple[Array, Array, Array]:
+    pointers, columns, _ = compressed(links)
+    roots = np.arange(links.shape[0]) if roots is None else roots
+    return search_pieces(pointers, columns, np.ascontiguousarray(roots, np.uint32))
+
+
 def local_order(links: Any) -> tuple[Array, Array]:
     """Rows in an order in which neighbours are close in memory, and each row's place in it."""
-    order = search_pieces(*compressed(links)[:2])[0]
+    order = _search(links)[0]
     places = np.empty(len(order), np.int32)
     places[order] = np.arange(len(order))
     return order, places
@@ -71,7 +77,7 @@ def lowest_eigenpairs(operator: GraphOperator, count: int, seed: int) -> Spectru
     sizes = sp.csr_array((np.abs(matrix.data), matrix.indices, matrix.indptr), shape=matrix.shape)
     sums = sizes.T @ (sizes @ np.ones(size)) if operator.is_factor else sizes @ np.ones(size)
     links = sizes + sizes.T if operator.is_factor else sizes
-    _, subgraphs, levels = search_pieces(*compressed(links)[:2])
+    _, subgraphs, levels = _search(links, _search(links)[0][::-1])  # from each piece's far end
     count, bound = min(count, size - int(subgraphs.max()) - 1), float(sums.max())
     lengths = np.sqrt(operator.degrees / np.bincount(subgraphs, operator.degrees)[subgraphs])
     trivial = sp.csr_array((lengths, (subgraphs, np.arange(size))))

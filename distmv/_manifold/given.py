@@ -1,7 +1,7 @@
 """A graph that the user gives, as affinities between rows and the training rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,8 @@ import scipy.sparse as sp
 
 from distmv._blocks.journal import resumed_step
 from distmv._blocks.patterns import compute_together, gather_blocks, read_whole, share
-from distmv._blocks.runner import graph_for, in_memory, map_rows
-from distmv._blocks.sources import is_sparse
-from distmv._data.containers.annotated import rows_or_absent
-from distmv._data.views import View, is_instance, require_finite
+from distmv._blocks.runner import graph_for, in_memory
+from distmv._data.views import View
 from distmv._manifold.bases import Basis
 from distmv._manifold.eigensolver import Spectrum, local_order, lowest_eigenpairs
 from distmv._manifold.operators import normalised_laplacian
@@ -24,60 +22,6 @@ from distmv._utils.fingerprints import fingerprints
 
 # An eigenvector is too small to read at a row whose degree is below this share of the median.
 _FAINT = 1e-4
-
-
-def require_square(view: View) -> None:
-    if view.width != view.n_rows:
-        raise ValueError(
-            f"{view.name} is a precomputed graph, so it must be square, with a column for each "
-            f"training row. It has {view.n_rows} rows and {view.width} columns."
-        )
-    if view.columns is not None and is_instance(view.index, "pandas", "Index"):
-        names = list(map(str, view.index))
-        if names != view.columns and set(names) == set(view.columns):
-            raise ValueError(
-                f"{view.name} is a precomputed graph, but its columns name the samples in "
-                "another order than its rows do. Put both in one order."
-            )
-
-
-def checked_graph(view: View, *, is_training: bool, allows_missing: bool) -> View:
-    """The view, with its values checked as they are read. A row with no neighbour lacks it."""
-    dtype, state = float_type(view.source.dtype), (view.name, is_training, allows_missing)
-    rows = map_rows(
-        _checked_block,
-        [view.source],
-        state,
-        row_shape=(view.width,),
-        dtype=dtype,
-        sparse=is_sparse(view.source),
-    )
-    return View(view.name, rows, view.columns)
-
-
-def _checked_block(state: tuple[str, bool, bool], blocks: list[Rows], rows: slice) -> Rows:
-    name, is_training, allows_missing = state
-    block = blocks[0].astype(float_type(blocks[0].dtype), copy=False)
-    if not allows_missing:
-        require_finite(block, name, rows.start)
-    if len((negative := (block < 0).nonzero())[0]):
-        raise ValueError(
-            f"{name} has a negative affinity at row {rows.start + negative[0][0]}, column "
-            f"{negative[1][0]}. A precomputed graph holds weights of 0 or more."
-        )
-    counts = (block != 0).sum(axis=1)
-    if is_training and len(counts):
-        counts -= block.diagonal(rows.start) != 0
-    if counts.all():
-        return block
-    if allows_missing:
-        return rows_or_absent(block, np.where(counts > 0, np.arange(len(counts)), -1))
-    others = "other row" if is_training else "training row"
-    raise ValueError(
-        f"Row {rows.start + np.argmin(counts)} of {name} has no neighbour: it has no affinity to "
-        f'any {others}. Link it, drop it, or fit with missing="allow" to treat such a row as '
-        "lacking this view."
-    )
 
 
 @dataclass
@@ -132,7 +76,7 @@ class GivenBasis(Basis):
 class GivenGraph(View):
     """A view that is a graph, with its smooth functions. No choice of a fit changes those."""
 
-    basis: Any = None
+    basis: GivenBasis = field(kw_only=True)
 
 
 def with_solved_graphs(
@@ -160,11 +104,11 @@ def with_solved_graphs(
     ):
         view, spectrum = views[i], Spectrum(*fields)
         report(view.name, spectrum, count)
-        basis = Basis.of(spectrum, least, own_share)
+        basis = GivenBasis.of(spectrum, least, own_share, nodes=nodes, marks=marks)
         vectors, functions = np.zeros((2, view.n_rows, basis.functions.shape[1]))
         vectors[nodes], functions[nodes] = basis.vectors, basis.functions
-        spread = vars(replace(basis, vectors=vectors, functions=functions))
-        solved[i] = GivenGraph(**vars(view), basis=GivenBasis(**spread, nodes=nodes, marks=marks))
+        basis = replace(basis, vectors=vectors, functions=functions)
+        solved[i] = GivenGraph(**vars(view), basis=basis)
     return solved
 
 

@@ -11,7 +11,7 @@ from distmv._blocks.runner import (
 from distmv._blocks.sources import BLOCK_BYTES, row_bytes, task_count
 from distmv._data.views import View
 from distmv._knn.search import search_work, uses_tree
-from distmv._manifold.given import require_square
+from distmv._manifold.reading import require_square
 from distmv._manifold.settings import GraphSettings
 from distmv._manifold.spectra import LARGEST_HELD_AFFINITY
 

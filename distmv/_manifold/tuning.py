@@ -62,7 +62,7 @@ def whole_proxies(
 
 def _as_tables(views: Sequence[View]) -> tuple[list[View], dict[int, Basis]]:
     """A sample of a given graph would have few edges, so its functions stand in for its columns."""
-    given = {i: view.basis for i, view in enumerate(views) if isinstance(view, GivenGraph)}
+    given: dict[int, Basis] = {i: v.basis for i, v in enumerate(views) if isinstance(v, GivenGraph)}
     sources = [given[i].functions if i in given else view.source for i, view in enumerate(views)]
     return [View(view.name, rows) for view, rows in zip(views, sources, strict=True)], given
 

@@ -11,7 +11,6 @@ from distmv._blocks.runner import gather_rows
 from distmv._blocks.sources import row_bytes
 from distmv._data.folds import BlockFolds, FoldRows, ListedRows, RowSelection
 from distmv._data.serial import contiguous_runs, dependence_length, measure_dependence
-from distmv._data.summary import summarise_views
 from distmv._data.views import View
 from distmv._estimators.searching import SearchSupport, search_support
 from distmv._projections.scores import weighted_correlations
@@ -168,8 +167,7 @@ def permutation_test(
     )
     members = None if groups is None else np.unique(groups, return_inverse=True)[1]
     require_enough_units(data.study.n_rows, members, "permute")
-    if support.needs_finite_values:  # within a half, a NaN's row number would mislead
-        summarise_views(data.study.views, np.empty(0, np.int64))
+    support.check_values(data.study.views)
     data, design = adjusted(data, support, seed)
     length = measure_dependence(data.study.views, serial, seed)
     length = length if members is None else 0  # a group's rows may depend on each other in any way

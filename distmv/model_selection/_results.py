@@ -14,7 +14,6 @@ from distmv._blocks.runner import in_memory
 from distmv._data.confounds import Confound
 from distmv._data.serial import checked_serial
 from distmv._data.study import Study
-from distmv._data.summary import summarise_views
 from distmv._estimators.searching import search_support
 from distmv._preparation.study import prepare_study
 from distmv._storage.checkpoints import Checkpoint
@@ -118,8 +117,7 @@ def _checked_split(
     given = (
         None if is_fold_count(search.cv) else make(data.study)
     )  # refused before any data is read
-    if support.needs_finite_values:  # within a sample or a fold, a NaN's row number would mislead
-        summarise_views(data.study.views, np.empty(0, np.int64))
+    support.check_values(data.study.views)
     study, is_weighted = data.study, "sample_weight" in data.study.annotations
     if support.takes_views and (study.confounds or is_weighted or support.allows_missing):
         # Rows that are sorted by a confound are no series once it is removed.

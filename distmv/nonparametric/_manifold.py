@@ -11,10 +11,11 @@ from distmv._data.study import Study
 from distmv._data.views import View
 from distmv._estimators.docstrings import fill_docstring
 from distmv._estimators.searching import SearchSupport
-from distmv._knn.metrics import EUCLIDEAN, METRICS, mean_row_size, unit_view
+from distmv._knn.metrics import EUCLIDEAN, METRICS, mean_row_size
 from distmv._manifold.fit import GraphProblem, manifold_problem
-from distmv._manifold.given import AffinityProjection, checked_graph, with_solved_graphs
+from distmv._manifold.given import with_solved_graphs
 from distmv._manifold.plan import ManifoldPlan, plan_manifold
+from distmv._manifold.reading import metric_of, read_view
 from distmv._manifold.settings import PRECOMPUTED, GraphSettings
 from distmv._manifold.spectra import METHODS, GraphRule
 from distmv._manifold.tuning import tune_graphs, whole_proxies
@@ -217,7 +218,7 @@ class ManifoldCCA(MultiViewEstimator):
     def _prepare(self, study: Study) -> tuple[StudyPreparation | None, Study]:
         settings = self._settings(study.views)
         views = [
-            _read(view, graph.metric, self.missing == "allow", is_training=True)
+            read_view(view, graph.metric, self.missing == "allow", is_training=True)
             for view, graph in zip(study.views, settings, strict=True)
         ]
         preparation, study = super()._prepare(replace(study, given_views=[*views]))
@@ -248,7 +249,7 @@ class ManifoldCCA(MultiViewEstimator):
         self.eigenvalues_ = [basis.eigenvalues for basis in problem.bases]
         weights, metrics = (
             study.annotations.get("sample_weight"),
-            map(_metric_of, self.projections_),
+            map(metric_of, self.projections_),
         )
         sizes = [
             None if metric in (EUCLIDEAN, PRECOMPUTED) else mean_row_size(view, metric, weights)
@@ -259,7 +260,7 @@ class ManifoldCCA(MultiViewEstimator):
     def _scores(self, study: Study) -> list[Any]:
         allows_missing = self.preparation_ is not None and self.preparation_.allows_missing
         views = [
-            view and _read(view, _metric_of(projection), allows_missing, is_training=False)
+            view and read_view(view, metric_of(projection), allows_missing, is_training=False)
             for view, projection in zip(study.given_views, self.projections_, strict=True)
         ]
         return super()._scores(replace(study, given_views=views))
@@ -279,18 +280,6 @@ class ManifoldCCA(MultiViewEstimator):
         """
         self._require_fitted()
         return self.embedding_
-
-
-def _read(view: View, metric: str, allows_missing: bool, *, is_training: bool) -> View:
-    """The rows as the graph takes them. One that it cannot place is an error, or else absent."""
-    if metric == PRECOMPUTED:
-        return checked_graph(view, is_training=is_training, allows_missing=allows_missing)
-    remedy = 'Drop it, or fit with missing="allow" to treat such a row as lacking this view.'
-    return unit_view(view, metric, "absent" if allows_missing else remedy)
-
-
-def _metric_of(projection: Any) -> str:
-    return PRECOMPUTED if isinstance(projection, AffinityProjection) else projection.rule.metric
 
 
 def _rule(

@@ -19,7 +19,8 @@ from distmv._data.study import Study
 from distmv._data.views import View
 from distmv._estimators.searching import SearchSupport, SharedPasses
 from distmv._kernels.catalogue import Precomputed
-from distmv._knn.metrics import EUCLIDEAN
+from distmv._knn.metrics import EUCLIDEAN, METRICS
+from distmv._manifold.reading import read_view
 from distmv._manifold.settings import PRECOMPUTED
 from distmv._preparation.columns import Treatment
 from distmv._utils.arrays import Array
@@ -89,13 +90,26 @@ class GraphSupport(MultiViewSupport):
     def precomputed(self, n_views: int) -> list[bool]:
         return _are_named(PRECOMPUTED, self.estimator.affinity, n_views)
 
+    def check_values(self, views: Sequence[View]) -> None:
+        if self.keeps("fit"):  # a subclass may change the rows first
+            views = [
+                read_view(view, metric, self.allows_missing, is_training=True)
+                for view, metric in zip(views, self._metrics(len(views)), strict=True)
+            ]
+        super().check_values(views)
+
+    def _metrics(self, n_views: int) -> list[str]:
+        """A value that is not valid is the fit's to refuse."""
+        found = np.full(n_views, EUCLIDEAN, object)
+        for name in METRICS:
+            found[_are_named(name, self.estimator.metric, n_views)] = name
+        found[self.precomputed(n_views)] = PRECOMPUTED
+        return list(found)
+
     def treatments(self, n_views: int) -> list[Treatment]:
         """Confounds are not to be removed before the model has brought rows to unit length."""
-        plain = _are_named(EUCLIDEAN, self.estimator.metric, n_views)
-        return [
-            replace(own, keeps_values=own.keeps_values or not is_plain)
-            for own, is_plain in zip(super().treatments(n_views), plain, strict=True)
-        ]
+        pairs = zip(super().treatments(n_views), self._metrics(n_views), strict=True)
+        return [replace(own, keeps_values=metric != EUCLIDEAN) for own, metric in pairs]
 
     def for_fold(self, train: RowSelection) -> Any:
         """A row whose neighbours in a given graph are all held out lacks that view in this fold."""

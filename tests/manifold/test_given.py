@@ -4,12 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from scipy.signal import lfilter
 from sklearn.manifold import SpectralEmbedding
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import kneighbors_graph
 from sklearn.pipeline import make_pipeline
 
 import distmv
+from distmv._data.serial import measure_dependence
+from distmv._data.views import View
 from distmv.model_selection import GridSearchCV, bootstrap, cross_validate, permutation_test
 from distmv.nonparametric import ManifoldCCA
 from tests.samples import assert_same_scores, column_correlations, curved_views
@@ -170,3 +173,22 @@ def test_obsp_is_joined_along_both_axes(tmp_path, join):
     found = [np.asarray(own) for own in model.fit(graphs).embedding_]
     expected = model.fit([graph[kept][:, kept] for graph in GRAPHS]).embedding_
     assert_same_scores([own[kept] if join == "outer" else own for own in found], expected, 1e-3)
+
+
+def test_a_search_names_the_true_row():
+    with pytest.raises(ValueError, match="negative affinity at row 305, column 7"):
+        cross_validate(ManifoldCCA(affinity="precomputed"), [GRAPHS[0], changed(305, 7, -1)])
+
+
+@pytest.mark.parametrize("memory", [0, 0.9])
+def test_a_series_is_noticed_in_its_graph(memory):
+    series = lfilter([1], [1, -memory], np.random.default_rng(0).normal(size=(2, 3000, 4)), axis=1)
+    views = [View("", sp.csr_array(kneighbors_graph(own, 10))) for own in series]
+    assert bool(measure_dependence(views, "auto", 0)) == bool(memory)
+
+
+def test_on_a_cluster(cluster):
+    model = ManifoldCCA(affinity=MIXED, metric="cosine")
+    expected = model.fit([GRAPHS[0], TRAIN[1]]).transform([LINKS[0], NEW[1]])
+    model.fit([lazily(GRAPHS[0]), lazily(TRAIN[1])])
+    assert_same_scores(model.transform([lazily(LINKS[0]), lazily(NEW[1])]), expected)

@@ -41,14 +41,17 @@ def _search(
 
 
 @compiled
-def search_pieces(pointers: Array, links: Array) -> tuple[Array, Array, Array]:
-    """The nodes in breadth-first order, each node's piece, and its steps from the piece's root."""
+def search_pieces(pointers: Array, links: Array, roots: Array) -> tuple[Array, Array, Array]:
+    """The nodes in breadth-first order, each node's piece, and its steps from the piece's root.
+
+    `roots` has all the nodes, in the order in which to try them.
+    """
     size = len(pointers) - 1
     queue, pieces = np.empty(size, np.uint32), np.empty(size, np.int64)
     levels, start, count = np.full(size, _UNSEEN, np.int32), 0, 0
-    for root in range(size):
+    for root in roots:
         if levels[root] == _UNSEEN:
-            end = _search(pointers, links, levels, queue, start, np.uint32(root))
+            end = _search(pointers, links, levels, queue, start, root)
             for node in queue[start:end]:
                 pieces[node] = count
             start, count = end, count + 1
