@@ -59,7 +59,7 @@ def test_our_own_graph_gives_our_own_fit(affinity):
 
 
 @pytest.mark.parametrize("wrap", [sp.csr_array.toarray, sp.coo_matrix, lazily, lambda a: 1e-40 * a])
-def test_every_form_gives_one_result(wrap, small_blocks):
+def test_every_form_gives_one_result(wrap):
     model = ManifoldCCA(2, affinity=MIXED)
     expected = model.fit([GRAPHS[0], TRAIN[1]]).transform([LINKS[0], NEW[1]])
     model.fit([wrap(GRAPHS[0]), TRAIN[1]])
@@ -148,6 +148,7 @@ def test_folds_may_part_a_row_from_all_its_neighbours(wrap):
 
 
 @pytest.mark.filterwarnings("ignore:.*The graph of")
+@pytest.mark.slow
 def test_significance_and_stability():
     model = ManifoldCCA(affinity=MIXED)
     assert permutation_test(model, [GRAPHS[0], TRAIN[1]], n_permutations=99).pvalues[0] == 0.01

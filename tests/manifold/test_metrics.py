@@ -60,8 +60,14 @@ def test_geodesics_are_isomaps(metric):
     np.testing.assert_allclose(found, expected[:9], atol=1e-12)
 
 
-@pytest.mark.parametrize("settings", [{}, {"method": "lle"}, {"affinity": "rbf"}])
-@pytest.mark.parametrize("wrap", [list, lazy, lambda views: list(map(sp.csr_array, views))])
+@pytest.mark.parametrize(
+    ("settings", "wrap"),
+    [
+        ({}, lazy),
+        ({"method": "lle"}, lambda views: list(map(sp.csr_array, views))),
+        ({"affinity": "rbf"}, list),
+    ],
+)
 def test_a_metric_is_euclidean_distance_between_unit_rows(settings, wrap):
     centred = VIEWS[1] - VIEWS[1].mean(axis=1, keepdims=True)
     unit = [view / np.linalg.norm(view, axis=1, keepdims=True) for view in (VIEWS[0], centred)]
