@@ -269,3 +269,12 @@ def test_weights_choose_the_rows_that_are_tested():
     assert others.pvalues[0] > 0.05
     with pytest.raises(ValueError, match="sample_weight is -1 at row 399"):
         permutation_test(KCCA(), views, sample_weight=np.r_[np.ones(399, int), -1])
+
+
+def test_a_row_coded_as_missing_in_both_views_is_no_relation():
+    pvalues = []
+    for seed in range(10):
+        views = np.random.default_rng(seed).normal(size=(2, 100, 4))
+        views[:, 7] = -9999
+        pvalues.append(permutation_test(KCCA(), list(views)).pvalues[0])
+    assert np.median(pvalues) > 0.2

@@ -94,7 +94,7 @@ def tuning_sample(
     views = [reordered(view.name, rows, order, is_gram) for view, rows, is_gram in parts]
     # The fit will have a gross outlier, but no correlation can be measured beside one.
     plain = [view for view, is_gram in zip(views, grams, strict=True) if not is_gram]
-    usual = _are_usual([view.source for view in plain]) if plain else np.ones(len(order), bool)
+    usual = are_usual([view.source for view in plain]) if plain else np.ones(len(order), bool)
     if not usual.all():
         odd = np.flatnonzero(~usual)
         folds = [(np.union1d(train, odd), test[usual[test]]) for train, test in folds]
@@ -202,7 +202,7 @@ def _by_lowest_hash(hashes: Array, size: int) -> Array:
     return np.sort(order[np.argsort(keys)[:size]])
 
 
-def _are_usual(tables: Sequence[Rows]) -> Array:
+def are_usual(tables: Sequence[Rows]) -> Array:
     is_far = ~np.array([Bulk.of(ViewSummary(ColumnStats.of(t), t)).holds(t) for t in tables])
     in_all = is_far.all(axis=0)
     return np.asarray(~is_far.any(axis=0) | (in_all & (in_all.sum() >= LEAST_CLUSTER)))

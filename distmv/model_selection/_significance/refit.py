@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from distmv._blocks.runner import in_memory
-from distmv._cca.tuning.sample import reordered
+from distmv._cca.tuning.sample import are_usual, reordered
 from distmv._data.views import View
 from distmv._estimators.searching import search_support
 from distmv._utils.arrays import Array
@@ -34,9 +34,15 @@ def refit_pvalues(
     estimator: Any, views: list[View], layout: Layout, count: int, n_permutations: int, seed: int
 ) -> Array:
     """Of the first `count` components, allowing for every scaling and penalty of the fit."""
-    features = _features(estimator, views, seed)
+    grams = search_support(estimator).precomputed(len(views))
+    views = [View(view.name, in_memory(view.source)) for view in views]
+    numbers = np.arange(views[0].n_rows)
+    # One row that is coded -9999 in every view would pass for a relation.
+    if plain := [view.source for view, is_gram in zip(views, grams, strict=True) if not is_gram]:
+        numbers = numbers[are_usual(plain)]
+    features = _features(estimator, views, numbers, seed)
     pilots = [scalings[-1][0] for scalings in features]
-    strata = layout.strata(np.arange(views[0].n_rows), pilots, count)
+    strata = layout.strata(numbers, pilots, count)
     fits = [_Fits.of(features, stratum, count) for stratum in strata]
     weights = np.concatenate([fit.weights for fit in fits])
 
@@ -56,16 +62,18 @@ def refit_pvalues(
     return found
 
 
-def _features(estimator: Any, views: list[View], seed: int) -> list[list[tuple[Array, Array]]]:
+def _features(
+    estimator: Any, views: list[View], numbers: Array, seed: int
+) -> list[list[tuple[Array, Array]]]:
     """For each view and scaling, the rows' features and the penalties that a fit may choose.
 
     Each view is shown in an order of its own. Landmarks have larger features than other rows, so
     views that shared them would seem related.
     """
     rng, grams = np.random.default_rng([seed, 4]), search_support(estimator).precomputed(len(views))
-    orders = [rng.permutation(view.n_rows) for view in views]
+    orders = [rng.permutation(numbers) for _ in views]
     shuffled = [
-        reordered(view.name, in_memory(view.source), order, is_gram)
+        reordered(view.name, view.source, order, is_gram)
         for view, order, is_gram in zip(views, orders, grams, strict=True)
     ]
     return [
