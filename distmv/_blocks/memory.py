@@ -8,7 +8,7 @@ import psutil
 from dask.utils import format_bytes
 
 from distmv._blocks.execution import active_client
-from distmv._blocks.sources import Source, is_lazy
+from distmv._blocks.sources import BLOCK_BYTES, Source, is_lazy, is_sparse
 
 _ALWAYS_FITS = 128 * 2**20
 _SMALLEST_CONTAINER = 2**30
@@ -69,6 +69,12 @@ class Plan:
         client = active_client()
         n_workers = 1 if client is None else max(len(client.nthreads()), 1)
         return _WORKER_BYTES + self.task_bytes + self.held_bytes / n_workers
+
+
+def reading_bytes(sources: Sequence[Source]) -> float:
+    """What a worker needs beyond its blocks: a reader's libraries, and copies of sparse rows."""
+    libraries = max(getattr(source, "library_bytes", 0) for source in sources)
+    return float(libraries + 2 * BLOCK_BYTES * any(is_lazy(s) and is_sparse(s) for s in sources))
 
 
 class TooLargeError(MemoryError, ValueError):

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from distmv._blocks.execution import active_client
-from distmv._blocks.memory import LOOP_BYTES, Plan, require_memory
+from distmv._blocks.memory import LOOP_BYTES, Plan, reading_bytes, require_memory
 from distmv._blocks.runner import count_blocks, count_tasks
 from distmv._blocks.sources import BLOCK_BYTES, row_bytes
 from distmv._cca.costs import Costs
@@ -25,6 +25,7 @@ _AUTO_EXACT_WORK = 2.1e11
 _WIDEST_COVARIANCE = 4096
 # Sampled rows beyond the landmarks: they measure the residual and widen the sample for `predict`.
 _SPARE_ROWS = 1000
+_TUNED_ROWS, CRITERION_SAMPLE_BYTES = 8000, 128 * 2**20
 
 # The iterative solver's sample, whose covariance is then within about half in every direction.
 _START_ROWS_PER_FEATURE, _LEAST_ROWS_PER_FEATURE = 12, 4
@@ -61,7 +62,7 @@ class FitSettings:
                     f"{view.name} is a precomputed kernel, so it must be square in fit, not "
                     f"{view.n_rows} × {view.width}."
                 )
-        plan = _Planner(views, self).plan()
+        plan = (planner := _Planner(views, self)).plan()
         work = f"A fit on {sum(plan.ranks):,} features in all"
         remedy = 'Use solver="iterative", or a lower rank, such as rank=500.'
         if plan.whole_kernels:
@@ -71,7 +72,7 @@ class FitSettings:
             remedy = "Ask for fewer components, or a lower rank."
         per_task = 0 if plan.whole_kernels else plan.task_bytes - LOOP_BYTES
         require_memory(work, remedy, here=plan.client_bytes, per_task=per_task)
-        return plan
+        return planner.with_overheads(plan)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +120,19 @@ class _Planner:
         if solver == "exact" and not all(narrow):
             return self._whole_kernels()
         return self._iterative(linear) if solver == "iterative" else self._direct(solver, narrow)
+
+    def with_overheads(self, plan: KernelPlan) -> KernelPlan:
+        """Beside the solver: libraries, the copies of a tuning sample, and a criterion's sample."""
+        n_rows, is_streamed = self.n_rows, not plan.whole_kernels
+        client = LOOP_BYTES + 3 * min(min(n_rows, _TUNED_ROWS) * self.kept_bytes, BLOCK_BYTES)
+        task = reading_bytes([view.source for view in self.views])
+        task += 1.5 * BLOCK_BYTES * (plan.solver == "randomized" or not is_streamed)
+        if self.settings.criterion_passes and is_streamed:
+            client += 2 * min(8 * n_rows * sum(plan.ranks), CRITERION_SAMPLE_BYTES)
+            task += BLOCK_BYTES
+        return replace(
+            plan, client_bytes=plan.client_bytes + client, task_bytes=plan.task_bytes + task
+        )
 
     def _costs(self, on_columns: list[bool]) -> Costs:
         def rank(view: View, kernel: KernelSettings, columns: bool) -> int:

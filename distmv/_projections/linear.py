@@ -55,7 +55,8 @@ class LinearProjection(Projection):
             return out
         # A direct product reads the rows once, so only its output needs to stay in cache.
         width = len(offset) if direct else max(weights.shape)
-        for tile in spans(len(rows), max(_LINEAR_TILE_BYTES // (8 * width), 4)):
+        least = min(max(2 * len(offset), 4), 64)  # each tile reads all the weights
+        for tile in spans(len(rows), max(_LINEAR_TILE_BYTES // (8 * width), least)):
             if direct:
                 scores = matmul(rows[tile], weights, out[tile])
                 np.subtract(scores, offset, out=scores, order=loop_order(scores))

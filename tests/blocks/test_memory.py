@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from benchmarks.data import Inputs
-from benchmarks.suites.operations import planned_fit
+from benchmarks.suites.stores.memory import planned_fit
 
 # Peaks run from 250 to 430 MB, and compiling adds to them. A plan that drops or doubles what its
 # tasks need falls outside the bounds.

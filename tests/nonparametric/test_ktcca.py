@@ -43,7 +43,7 @@ def test_compression_reaches_the_fit_on_all_rows(monkeypatch, largest_core):
     views = [view.compute() for view in make_shared_signal(8000, 6, n_views=3)[0]]
     model = KTCCA(2, kernel="rbf", solver="nystroem", rank=40, c=0.9)
     whole = model.fit(views).cp_fit_
-    monkeypatch.setattr(tensor, "_SAMPLE_BYTES", 2_000_000)
+    monkeypatch.setattr(tensor, "CRITERION_SAMPLE_BYTES", 2_000_000)
     monkeypatch.setattr(tensor, "_LARGEST_CORE", largest_core)
     assert model.fit(views).cp_fit_ == pytest.approx(whole, rel=0.03)
 

@@ -83,7 +83,7 @@ def test_a_streamed_tensor_equals_the_exact_one(monkeypatch):
     options = {"confounds": np.arange(1500) % 3, "sample_weight": 1 + np.arange(1500) % 4}
     model = KTCCA(c=0.5, missing="allow")
     expected = model.fit_transform(views, **options)
-    monkeypatch.setattr(tensor, "_SAMPLE_BYTES", 1)
+    monkeypatch.setattr(tensor, "CRITERION_SAMPLE_BYTES", 1)
     assert_same_scores(model.fit_transform(views, **options), expected, atol=1e-3)
 
 

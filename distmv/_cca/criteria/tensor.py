@@ -24,6 +24,7 @@ from distmv._cca.criteria.tensor_passes import (
     joint_rows,
     joint_sources,
 )
+from distmv._cca.plan import CRITERION_SAMPLE_BYTES
 from distmv._cca.problem import Criterion, WhitenedViews, agreeing_signs
 from distmv._cca.solvers.exact import SmoothedViews
 from distmv._cca.solvers.streamed import WhitenedMoments
@@ -43,7 +44,6 @@ from distmv._linalg.cp import (
 from distmv._linalg.moments import feature_tile
 from distmv._utils.arrays import Array, slices_of
 
-_SAMPLE_BYTES = 128 * 2**20
 _LARGEST_CORE, _CORE_SIDE = 2**18, 32
 _ROW_CANDIDATES, _ROUGH_SWEEPS = 24, 15
 # Rounds of two passes go on while the next promises this share of the fit.
@@ -122,7 +122,9 @@ class TensorCCA(Criterion):
     def _streamed(self, views: WhitenedMoments, shared: list[Array]) -> Decomposition:
         sources, n_rows = joint_sources(views), views.spaces[0].source.shape[0]
         size = max(8 * sum(views.sizes), sum(map(row_bytes, sources)))
-        numbers = sample_row_numbers(n_rows, max(int(_SAMPLE_BYTES / size), 1000), self.seed)
+        numbers = sample_row_numbers(
+            n_rows, max(int(CRITERION_SAMPLE_BYTES / size), 1000), self.seed
+        )
         sample = gather_rows(sources, np.sort(numbers))
 
         def whitened(view: int) -> tuple[Array, Array]:
@@ -193,7 +195,7 @@ class TensorCCA(Criterion):
         else:  # too many views for a core: the compressed rows of a far larger sample stand in
             n_rows = sources[0].shape[0]
             numbers = np.sort(
-                sample_row_numbers(n_rows, _SAMPLE_BYTES // (8 * sum(sizes)), self.seed)
+                sample_row_numbers(n_rows, CRITERION_SAMPLE_BYTES // (8 * sum(sizes)), self.seed)
             )
             compressed = resumable_reduce_rows(
                 compressed_block, add, sources, (projections, numbers), row_work=work

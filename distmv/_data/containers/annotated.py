@@ -38,6 +38,7 @@ class AnnDataRows(Reader):
     """A dense or sparse matrix, at the path `name` in its file."""
 
     is_remote = False
+    library_bytes = 110 * 2**20  # of anndata, pandas and h5py, in each worker
 
     def __init__(self, opener: Opener, name: str, absent_chunks: str = "fill") -> None:
         self.opener, self.name, self.absent_chunks = opener, name, absent_chunks
