@@ -1,5 +1,5 @@
 # The image for cluster/kubernetes.yaml. Build it in the root of a clone:
-#   docker build --file cluster/Dockerfile --tag distmv:0.2.0 .
+#   docker build --file cluster/Dockerfile --tag distmv:0.3.0 .
 # The machine that calls the cluster needs the same versions of Python, Dask and distmv.
 ARG PYTHON=3.13
 FROM python:${PYTHON}-slim

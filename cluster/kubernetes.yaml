@@ -14,7 +14,7 @@ spec:
     spec:
       containers:
         - name: scheduler
-          image: distmv:0.2.0
+          image: distmv:0.3.0
           args: [dask, scheduler, --no-dashboard]
           ports:  # the operator finds both by these names
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
@@ -35,7 +35,7 @@ spec:
     spec:
       containers:
         - name: worker
-          image: distmv:0.2.0
+          image: distmv:0.3.0
           args: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "1", --memory-limit, 2GB]
           resources:
             requests: {cpu: "1", memory: 2Gi}

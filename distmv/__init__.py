@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from distmv._model_files.files import load, save
     from distmv._storage.views import write_views
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "describe",
     "import_files",

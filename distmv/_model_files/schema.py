@@ -18,8 +18,9 @@ from distmv._manifold.spectra import GraphRule
 from distmv._nca.data.cleaning import Cleaner
 from distmv._nca.votes import Voters
 from distmv._preparation.columns import ColumnPreparation
-from distmv._preparation.regressors import Regressors, Terms
+from distmv._preparation.regressors import Regressors
 from distmv._preparation.study import StudyPreparation
+from distmv._preparation.terms import Terms
 from distmv._projections.kernel import KernelProjection
 from distmv._projections.linear import LinearProjection
 from distmv._projections.regression import Regression

@@ -29,7 +29,7 @@ from distmv.model_selection._folds import Fold, SearchData
 from distmv.model_selection._splitting import as_partition
 
 # Fits of data this small, that need no more memory than this, each run whole in one task.
-_SMALL_DATA_BLOCKS, _SMALL_FIT_BYTES = 2, 350 * 2**20
+_SMALL_DATA_BLOCKS, _SMALL_FIT_BYTES = 2, 500 * 2**20
 _TASKS_PER_CHECKPOINT = 8
 
 Scorers = dict[str, Callable[..., Any]]

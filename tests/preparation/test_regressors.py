@@ -6,8 +6,9 @@ from scipy.interpolate import BSpline
 from distmv._blocks.runner import in_memory
 from distmv._data.study import Study
 from distmv._preparation.columns import Treatment
-from distmv._preparation.regressors import Regressors, Terms
+from distmv._preparation.regressors import Regressors
 from distmv._preparation.study import prepare_study
+from distmv._preparation.terms import Terms
 
 SITE = np.arange(200) % 40
 VALUES = np.random.default_rng(0).normal(size=(200, 3))
