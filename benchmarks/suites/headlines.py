@@ -3,7 +3,8 @@
 from benchmarks.baseline import beside_baseline
 from benchmarks.data import Inputs
 from benchmarks.harness import benchmark
-from benchmarks.suites import kcca, kernel_family, manifold, nca
+from benchmarks.suites import kcca, kernel_family, manifold
+from benchmarks.suites.nca.speed import whole_fit
 
 
 def headline_cases(inputs: Inputs) -> dict[str, tuple]:
@@ -18,8 +19,8 @@ def headline_cases(inputs: Inputs) -> dict[str, tuple]:
         "KTCCA": (kernel_family.on_mfeat, "distmv", "KTCCA", 2, (size(300, least=45), 3)),
         "ManifoldCCA, Laplacian": (manifold.on_mnist, "distmv", "laplacian", size(4000)),
         "ManifoldCCA, LLE": (manifold.on_mnist, "distmv", "lle", size(4000)),
-        "NCA, letter": (nca.whole_fit, "distmv", "letter"),
-        "NCA, satellite": (nca.whole_fit, "distmv", "satellite"),
+        "NCA, letter": (whole_fit, "distmv", "letter"),
+        "NCA, satellite": (whole_fit, "distmv", "satellite"),
         "Zarr to Zarr, two workers": (kcca.zarr_to_zarr, size(500_000), 2, size(500)),
         "pairwise_kernels": (kernel_family.kernel_matrix, "distmv"),
     }
