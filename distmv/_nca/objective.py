@@ -26,22 +26,17 @@ from distmv._blocks.patterns import (
 )
 from distmv._blocks.sources import WORK_PER_BYTE, task_count
 from distmv._knn.boxes import BoxTree
-from distmv._knn.heaps import Nearest
-from distmv._knn.index import SearchIndex
-from distmv._knn.points import Points
-from distmv._knn.search import PointSet, nearest_blocks, uses_tree
+from distmv._knn.search import PointSet, nearest_blocks
 from distmv._linalg.blas import matmul, times
 from distmv._nca.data.rows import Block, LabelledRows
 from distmv._nca.listed import as_vectors, listed_pairs, zero_vectors
 from distmv._nca.softmax import BASE_TWO, all_pairs, as_columns
+from distmv._nca.tails import HASTE, TAIL_NEIGHBORS, tail_samples, tail_strides, with_tails
 from distmv._utils.arrays import Array, HoldsArrays, spans
 
 AUTO_NEIGHBORS = 30
-_TAIL_NEIGHBORS, _TAIL_GROWTH = 12, 8
 # Boxes rule out enough rows to beat matrix products only in few dimensions, and among many rows.
 _WIDEST_BOXES, _LEAST_BOXED_ROWS, _WORK_PER_NEIGHBOR = 16, 3000, 5e4
-# An ascent's lists go stale at its first step, so it may as well miss their farthest 1 or 2%.
-_HASTE = 2.5
 _LEAST_ORDERED_CELLS = 2**17  # fewer coordinates stay in the cache in any order
 
 
@@ -49,7 +44,7 @@ def evaluation_work(n_rows: int, n_components: int, n_neighbors: int | None) -> 
     """Operations on pairs in one evaluation."""
     if n_neighbors is None:
         return n_rows**2 * (40.0 + 8 * n_components)
-    return n_rows * (n_neighbors + 3 * _TAIL_NEIGHBORS) * (1000.0 + 30 * n_components)
+    return n_rows * (n_neighbors + 3 * TAIL_NEIGHBORS) * (1000.0 + 30 * n_components)
 
 
 @dataclass(frozen=True)
@@ -66,8 +61,6 @@ class Evaluation(HoldsArrays):
 # Of the embedded rows, and of one task's range of rows or its lists of their neighbours.
 _PairSum = Callable[[Block, slice, list[Array]], Evaluation]
 _Layout = Callable[[Array], Array]
-# Each sample's row numbers, and its index.
-_Tails = list[tuple[Array, BoxTree | SearchIndex]]
 
 
 class Objective:
@@ -108,20 +101,18 @@ class Objective:
         points = PointSet(
             n_rows,
             n_components,
-            lambda plan: map_blocks(_points, embedded, row_ranges(graph, plan)),
+            lambda plan: map_blocks(Block.points, embedded, row_ranges(graph, plan)),
         )
         if boxed:
             plan = points.plan(min(task_count(n_rows * count * _WORK_PER_NEIGHBOR), 8), 16 * count)
-            tree, haste = gather_blocks(_box_tree, embedded), 1 if tail_seed is None else _HASTE
+            tree, haste = gather_blocks(_box_tree, embedded), 1 if tail_seed is None else HASTE
             nearest = map_blocks(BoxTree.nearest, tree, points.blocks(plan), count, haste)
         else:
             nearest = nearest_blocks(points, count)
-        strides = [] if tail_seed is None else _tail_strides(n_rows, count)
-        tails = gather_blocks(_tail_samples, embedded, strides, tail_seed, boxed)
-        self._lists = map_blocks(
-            _neighbor_numbers, nearest, embedded, tails, nearest.rows
-        ).persist()
-        counts = np.repeat([1, *strides], [count] + [_TAIL_NEIGHBORS] * len(strides))
+        strides = [] if tail_seed is None else tail_strides(n_rows, count)
+        tails = gather_blocks(tail_samples, embedded, strides, tail_seed, boxed)
+        self._lists = map_blocks(with_tails, nearest, embedded, tails, nearest.rows).persist()
+        counts = np.repeat([1, *strides], [count] + [TAIL_NEIGHBORS] * len(strides))
         self._log_counts = np.log2(counts).astype(self.dtype)
 
     def __call__(self, transformation: Array) -> Evaluation:
@@ -182,45 +173,8 @@ def _near_together(embedded: Block, rows: slice) -> Array:
     return np.array([order, np.argsort(order)], np.int32)
 
 
-def _points(embedded: Block, rows: slice) -> Points:
-    return Points.of(embedded.rows[rows], rows.start, embedded.copies[rows])
-
-
-def _tail_strides(n_rows: int, count: int) -> list[int]:
-    """Each sample takes one row in `stride`, and reaches farther than the one before."""
-    strides, covered = [], count
-    while covered < n_rows - 1:
-        strides.append(math.ceil(min(_TAIL_GROWTH * covered, n_rows) / _TAIL_NEIGHBORS))
-        covered = strides[-1] * _TAIL_NEIGHBORS
-    return strides
-
-
 def _box_tree(embedded: Block) -> BoxTree:
-    return BoxTree.of(_points(embedded, slice(0, None)))
-
-
-def _tail_samples(embedded: Block, strides: list[int], seed: Any, boxed: bool) -> _Tails:
-    everyone, rng = _points(embedded, slice(0, None)), np.random.default_rng(seed)
-    n_rows, n_components = everyone.rows.shape
-    samples = [rng.choice(n_rows, round(n_rows / stride), replace=False) for stride in strides]
-    if boxed:
-        return [(sample, BoxTree.of(everyone.take(sample))) for sample in samples]
-    return [
-        (sample, SearchIndex.of(everyone.take(sample), uses_tree(len(sample), n_components)))
-        for sample in samples
-    ]
-
-
-def _neighbor_numbers(found: Nearest, embedded: Block, tails: _Tails, rows: slice) -> Array:
-    """The nearest rows, then those of each sample that lie beyond the last one's radius."""
-    lists, radius = [np.sort(found.listed(), axis=1)], found.distances[:, :1]
-    for numbers, index in tails:
-        haste = (_HASTE,) if isinstance(index, BoxTree) else ()
-        farther = index.nearest(_points(embedded, rows), _TAIL_NEIGHBORS, *haste)
-        is_new = (farther.distances > radius) & np.isfinite(farther.distances)
-        lists.append(np.sort(np.where(is_new, numbers[farther.listed()], -1), axis=1))
-        radius = np.maximum(radius, farther.distances[:, :1])
-    return np.hstack(lists, dtype=np.int32)
+    return BoxTree.of(embedded.points())
 
 
 def _project_and_sum_pairs(

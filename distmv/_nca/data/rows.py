@@ -21,6 +21,7 @@ from distmv._blocks.patterns import (
 from distmv._blocks.runner import rows_within
 from distmv._blocks.sources import Source
 from distmv._data.labels import encode
+from distmv._knn.points import Points
 from distmv._linalg.columns import Scaling
 from distmv._nca.data.columns import Columns
 from distmv._utils.arrays import (
@@ -49,6 +50,9 @@ class Block(HoldsArrays):
     @property
     def weights(self) -> Array:
         return np.exp2(self.log_weights) if len(self.log_weights) else np.ones(len(self.labels))
+
+    def points(self, rows: slice = slice(0, None)) -> Points:
+        return Points.of(self.rows[rows], rows.start, self.copies[rows])
 
     def take(self, rows: Any) -> "Block":
         log_weights = self.log_weights[rows] if len(self.log_weights) else self.log_weights
