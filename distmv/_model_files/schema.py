@@ -196,6 +196,8 @@ RECORDS = {
             "tail_units": Field("tail_units"),
             "medians": Field("medians"),
             "fills_gaps": Field("fills_gaps"),
+            "units": Field("units", None),
+            "precision": Field("precision", None),
         },
     ),
 }

@@ -39,8 +39,9 @@ NCA_PARAMETERS = """
     alpha : float or "auto", default="auto"
         The penalty on the squared norm of the map, which guards against overfitting. It is taken on
         scaled columns, so it has no units. "auto" is chosen by held-out rows, starting from 0.15
-        for each column that varies. 0 gives the textbook method, which takes outliers as they are,
-        and in which a row's exact copies also count as its neighbours.
+        for each column that varies. With many small classes and LDA's start, the penalty is on the
+        distance from that start. 0 gives the textbook method, which takes outliers as they are, and
+        in which a row's exact copies also count as its neighbours.
     select : bool or "auto", default="auto"
         Whether to leave out the columns that tell nothing of the classes, before the map is
         learned. "auto" does so where held-out rows show that it helps, but never with ``alpha=0``
@@ -49,7 +50,8 @@ NCA_PARAMETERS = """
         A factor on the weight of each class's rows, by class. "balanced" gives every class the
         same total weight, so that a rare one is not neglected.
     missing : {"error", "allow"}, default="error"
-        Whether to refuse NaN in X, or to fill it with the column's median in the training rows.
+        Whether to refuse NaN in X, or to fill it by regression on the rest of its row, as learned
+        from the training rows. In a table of over 300 columns, it gets the column's median.
 """
 
 NCA_ATTRIBUTES = """

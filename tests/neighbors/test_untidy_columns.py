@@ -100,10 +100,31 @@ def test_gaps_are_filled_from_the_training_rows(form, tmp_path):
     train[:, 5] = np.nan
     distmv.save(untuned(missing="allow").fit(form(train), Y[:399]), tmp_path)
     model = distmv.load(tmp_path)
-    medians = np.nanquantile(train[:, :5], 0.5, axis=0, method="higher")
-    filled = np.where(np.isnan(test), [*medians, 0], test)
-    np.testing.assert_allclose(model.transform(form(test)), filled @ model.components_.T, atol=1e-9)
+    whole = ~np.isnan(test).any(axis=1)
+    embedded = np.asarray(model.transform(form(test)))
+    np.testing.assert_allclose(embedded[whole], test[whole] @ model.components_.T, atol=1e-9)
+    np.testing.assert_allclose(model.transform(test[~whole][:1]), embedded[~whole][:1], atol=1e-9)
     assert model.score(form(test), Y_TEST) > 0.93
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("value", [np.nan, 1e9])
+def test_a_lost_cell_is_filled_from_the_rest_of_its_row(form, value):
+    """Every column has a twin. A median in the place of one would be off by the column's spread."""
+    train, test = (np.c_[rows, 1000 * rows + 5] for rows in (X, X_TEST))
+    model = untuned(missing="allow").fit(form(spoilt(train, value)), Y)
+    lost = np.where(np.arange(12) == 0, value, test)
+    expected = model.transform(test)
+    assert np.abs(np.asarray(model.transform(form(lost))) - expected).max() < 0.05 * np.ptp(
+        expected
+    )
+
+
+def test_a_gap_in_a_wide_table_gets_the_median():
+    train = spoilt(np.tile(X[:61], 60), np.nan)
+    model = untuned(n_components=2, missing="allow", max_iter=2, tol=1).fit(train, Y[:61])
+    medians = np.nanquantile(train, 0.5, axis=0, method="higher")
+    np.testing.assert_allclose(model.transform([medians * np.nan]), [model.components_ @ medians])
 
 
 def test_only_allowed_gaps_pass():

@@ -68,7 +68,8 @@ def measure_columns(
         shift, factor, robust = scaling.shift.copy(), scaling.factor.copy(), tamed.coarse_scaling()
         shift[wild], factor[wild] = robust.shift, robust.factor
         scaling, cleaner = Scaling(shift, factor), tamer if bounded else cleaner
-    return Columns(cleaner, Scaling(scaling.shift, scaling.factor * varies)), sample
+    scaling = Scaling(scaling.shift, scaling.factor * varies)
+    return Columns(cleaner and cleaner.with_regression(some, scaling.factor), scaling), sample
 
 
 @stage("checking the data")
