@@ -36,8 +36,9 @@ from distmv._utils.arrays import Array, HoldsArrays, spans
 
 AUTO_NEIGHBORS = 30
 # Boxes rule out enough rows to beat matrix products only in few dimensions, and among many rows.
-_WIDEST_BOXES, _LEAST_BOXED_ROWS, _WORK_PER_NEIGHBOR = 16, 3000, 5e4
-_LEAST_ORDERED_CELLS = 2**17  # fewer coordinates stay in the cache in any order
+_WIDEST_BOXES, _LEAST_BOXED_ROWS, _WORK_PER_NEIGHBOR = 40, 3000, 5e4
+# Fewer coordinates than this stay in the cache in any order.
+_LEAST_ORDERED_CELLS, _ORDERING_AXES = 2**18, 14
 
 
 def evaluation_work(n_rows: int, n_components: int, n_neighbors: int | None) -> float:
@@ -93,7 +94,7 @@ class Objective:
         axes = np.linalg.eigh(matmul(transformation, transformation.T))[1][:, ::-1]
         transformation = matmul(axes.T, transformation)
         if n_rows * n_components >= _LEAST_ORDERED_CELLS:
-            rough = self._embed(graph, transformation[:_WIDEST_BOXES], np.ascontiguousarray)
+            rough = self._embed(graph, transformation[:_ORDERING_AXES], np.ascontiguousarray)
             everyone = row_ranges(graph, [slice(0, n_rows)])
             self._order = map_blocks(_near_together, rough, everyone).persist()
             graph = self.rows.new_graph()

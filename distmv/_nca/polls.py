@@ -20,7 +20,7 @@ _MIXER = np.uint32(0x9E3779B1)
 _JUDGING_NEIGHBORS = 15
 _SLACK = 1.0  # standard errors of accuracy that a quicker vote may lose
 # Many voters judge on themselves, whose very nearest rows the fit has chosen to be classmates.
-_FLATTERY = 3.0
+_FLATTERY = 0.01  # the accuracy that this may lend them
 # The soft vote is judged on the nearest rows only if the last of them has less of it than this.
 _NEGLIGIBLE_SHARE = 1e-3
 
@@ -159,9 +159,9 @@ def best_vote(parts: list[HeldOut], n_voters: int) -> str | int:
     }
     best = max(outcomes, key=lambda vote: outcomes[vote].sum(axis=0) @ weights, default="soft")
     for vote in [] if few else [int(vote) for vote in outcomes]:
-        loss = standard_gain(outcomes[best][0] - outcomes[vote][0], weights)
-        if _USUAL_VOTE <= vote < int(best) and loss <= _SLACK:
+        losses = outcomes[best][0] - outcomes[vote][0]
+        if _USUAL_VOTE <= vote < int(best) and standard_gain(losses, weights) <= _SLACK:
             return vote
-        if vote == _USUAL_VOTE > int(best) and loss <= _FLATTERY:
+        if vote == _USUAL_VOTE > int(best) and np.average(losses, weights=weights) <= _FLATTERY:
             return vote
     return best

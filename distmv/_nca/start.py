@@ -24,7 +24,7 @@ _WIDEST_COVARIANCE = 2048
 _WIDE_LDA_DIRECTIONS = 200
 _LDA_SHRINKAGE, _LEAST_SHRINKAGE, _LEAST_SPREAD = 1e-3, 1e-5, 1e-3
 # A start with fewer effective neighbours than this gives a gradient of a few pairs' noise.
-_LEAST_PERPLEXITY = 4
+_LEAST_PERPLEXITY, _SCALE_STEP = 4, 1.5
 _LEAST_LOUD_COLUMNS = 3
 
 
@@ -96,12 +96,16 @@ def _best_scale(points: Array, sample: Block) -> tuple[float, float]:
         points = scaled, sample.labels, sample.copies, sample.log_weights
         return all_pairs(*points, 0, judged, logarithm, 0)[:2]
 
-    scale, (value, _) = 1.0, judge(1, True)
+    scale, (value, _), rise = 1.0, judge(1, True), 0.0
     while scale < 1e6:
-        larger, perplexity = judge(1.5 * scale, True)
-        if larger <= value or perplexity < _LEAST_PERPLEXITY * judged:
+        larger, perplexity = judge(_SCALE_STEP * scale, True)
+        if perplexity < _LEAST_PERPLEXITY * judged:
             break
-        scale, value = 1.5 * scale, larger
+        if larger <= value:  # whole steps alone would sway the choice between two starts
+            fall = value - larger
+            scale *= _SCALE_STEP ** ((rise - fall) / (rise + fall) / 2 if rise else 0)
+            break
+        scale, value, rise = _SCALE_STEP * scale, larger, larger - value
     return scale / spread, judge(scale, False)[0]
 
 

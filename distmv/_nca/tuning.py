@@ -27,7 +27,7 @@ _TRIAL_COMPONENTS, _TRIAL_ENTRIES = 32, 200_000
 _TRIAL_ITERATIONS, _RELAXING_ITERATIONS, _TRIAL_TOL = 25, 10, 3e-4
 # Where this share of the columns is useful, the rest do too little harm to look for.
 _MOSTLY_USEFUL = 0.8
-# Gains in standard errors: a slight one drops useless columns, and a clear one changes the penalty.
+# Gains in standard errors: a slight one goes on along a path; a clear one leaves the usual fit.
 _SLIGHT_GAIN, _CLEAR_GAIN, _GAINS_TO_STRENGTHEN = 0.5, 2.0, (1.0, 3.0)
 # A table is long if it has this many rows, and this many for each entry of the map.
 _LONG_ROWS, _LONG_ROWS_PER_ENTRY = 4 * TRIAL_ROWS, 4
@@ -170,10 +170,11 @@ class Tuner:
         if n_useful >= _MOSTLY_USEFUL * self.preparation.columns.varies.sum():
             return False
         self._try(both := [Candidate(each, False, self._usual_strength) for each in (True, False)])
-        if gain(self._tried[both[0]], self._tried[both[1]]) <= _SLIGHT_GAIN:
+        margin = gain(self._tried[both[0]], self._tried[both[1]])
+        if len(self.tables[1]) < _LONG_ROWS:  # few rows can seldom tell, and noise is the likelier
+            return margin > -_SLIGHT_GAIN
+        if margin <= _SLIGHT_GAIN:
             return False
-        if len(self.tables[1]) < _LONG_ROWS:
-            return True
         few, every = (self._trial([self._whole_fold()], {}, (each, 0)) for each in both)
         return gain([few], [every]) > _CLEAR_GAIN
 
