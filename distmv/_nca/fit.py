@@ -1,34 +1,30 @@
 """A whole NCA fit: the plan, the tuning, the ascent, and a sweep over data of any size."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from distmv._blocks.memory import LOOP_BYTES, Plan, require_memory
 from distmv._blocks.progress import progress_bar
-from distmv._blocks.runner import count_tasks, gather_rows, graph_for
+from distmv._blocks.runner import gather_rows, graph_for
 from distmv._blocks.snapshots import derived
-from distmv._blocks.sources import BLOCK_BYTES, scaled_row_bytes, task_count
 from distmv._blocks.threads import single_threaded_blas
 from distmv._data.labels import encode
 from distmv._data.summary import sample_row_numbers
 from distmv._data.views import View
-from distmv._knn.search import require_room_for_neighbors
 from distmv._linalg.blas import matmul, times
 from distmv._linalg.columns import Scaling
 from distmv._nca.ascent import AscentSettings, AscentState, ascend
 from distmv._nca.data.cleaning import after_cleaning
 from distmv._nca.data.columns import measure_columns
-from distmv._nca.data.rows import MOST_KEPT_BYTES, LabelledRows, Preparation, lies_on_grid
+from distmv._nca.data.rows import LabelledRows, Preparation, lies_on_grid
 from distmv._nca.data.sampling import RowOrder
 from distmv._nca.data.table import LabelledTable
-from distmv._nca.objective import AUTO_NEIGHBORS, Objective, evaluation_work
-from distmv._nca.start import given_start, start_directions
+from distmv._nca.objective import Objective, evaluation_work
+from distmv._nca.planning import NCAPlan, projection_work, sample_size
+from distmv._nca.start import given_start
 from distmv._nca.sweep import sweep
 from distmv._nca.trials import TRIAL_ROWS
 from distmv._nca.tuning import RETRIEVAL, Candidate, Tuner
@@ -36,76 +32,9 @@ from distmv._nca.votes import Voters
 from distmv._projections.linear import LinearProjection
 from distmv._utils.arrays import Array
 
-_SAMPLE_ROWS, _VOTE_ROWS, _AXES_ROWS = 20_000, 4000, 1000
-# One exact evaluation at this much work takes about as long as a truncated one and its search.
-_AUTO_EXACT_WORK = 2e9
-_ALWAYS_EXACT_ROWS = 1500
-_MOST_FLOAT64_WORK = 1e8
-# Small partitions would be a trap: their neighbours lie too far apart to teach the right metric.
-PARTITION_ROWS, _LEAST_PARTITION_ROWS, _PARTITION_BYTES = 100_000, 5000, 128 * 2**20
-_USUAL_EVALUATIONS = 60
-
-
-@dataclass(frozen=True)
-class NCAPlan(Plan):
-    n_neighbors: int | None
-    n_partitions: int  # 1 where the objective is summed over all rows at once
-    n_ascent_rows: int
-    dtype: Any
-
-
-def plan_nca(view: View, n_components: int, solver: str, n_neighbors: int | None) -> NCAPlan:
-    n_rows, size = view.n_rows, scaled_row_bytes(view.source, np.float32)
-    exact_work = evaluation_work(n_rows, n_components, None)
-    if solver == "auto":
-        cheap = exact_work <= _AUTO_EXACT_WORK or n_rows <= _ALWAYS_EXACT_ROWS
-        solver = "exact" if cheap else "truncated"
-    fitting = int(_PARTITION_BYTES / (size + 16 * n_components))
-    partition = min(PARTITION_ROWS, max(fitting, _LEAST_PARTITION_ROWS))
-    swept = solver == "truncated" and n_rows > 2 * partition
-    n_partitions, ascent_rows = (math.ceil(n_rows / partition), partition) if swept else (1, n_rows)
-    fewest_rows = ascent_rows // 2 if swept else ascent_rows  # of any partition
-    count = None if solver == "exact" else min(n_neighbors or AUTO_NEIGHBORS, fewest_rows - 1)
-
-    client = 8.0 * 35 * n_components * view.width  # L-BFGS keeps about that many copies of the map
-    task = (
-        3 * BLOCK_BYTES
-        + LOOP_BYTES
-        + ascent_rows * (16 * n_components + 40)
-        + 16.0 * n_components * view.width
-    )
-    task += 32.0 * view.width * start_directions(view.width, n_components)
-    if swept:
-        task += client + ascent_rows * (2 * size + 24 * (count or 0))
-    remedy = "Lower n_components" + (', or use solver="truncated".' if solver == "exact" else ".")
-    work = f"NCA from {view.width:,} columns to {n_components:,} on {n_rows:,} rows"
-    require_memory(work, remedy, here=client, per_task=task)
-    require_room_for_neighbors(ascent_rows, count or 0, [view.source])
-    per_step = 2 * task_count(evaluation_work(ascent_rows, n_components, count))
-    tasks = (
-        2 * count_tasks([view.source], 0) + _USUAL_EVALUATIONS * per_step + 2 * n_partitions * swept
-    )
-    slight = max(exact_work, _projection_work(view, n_rows, n_components)) <= _MOST_FLOAT64_WORK
-    dtype = np.float64 if slight else np.float32
-    kept = ascent_rows * size if ascent_rows * size <= MOST_KEPT_BYTES and not swept else 0
-    return NCAPlan(
-        solver,
-        2 + swept,
-        client,
-        task,
-        count,
-        n_partitions,
-        ascent_rows,
-        dtype,
-        held_bytes=2 * kept,
-        tasks=tasks,
-        ranks=[n_components],
-    )
-
-
-def _projection_work(view: View, n_rows: int, n_components: int) -> float:
-    """There and back. With few components, reading the rows costs more than multiplying them."""
-    return n_rows * scaled_row_bytes(view.source, np.float32) * (n_components + 20)
+_VOTE_ROWS, _AXES_ROWS = 4000, 1000
+# Rows that are fewer than this for each entry of the map are too well learned to judge a vote.
+_JUDGES_PER_ENTRY = 5
 
 
 class NCAFit:
@@ -127,8 +56,7 @@ class NCAFit:
         if settings.alpha is not None:
             settings = replace(settings, alpha=settings.alpha / table.mean_weight)
         self.settings, self._order = settings, RowOrder(table, settings.seed)
-        affordable = int(BLOCK_BYTES / scaled_row_bytes(view.source, np.float32))
-        numbers = self._order.sample(min(_SAMPLE_ROWS, max(affordable, 300)), TRIAL_ROWS)
+        numbers = self._order.sample(sample_size(view), TRIAL_ROWS)
         labels, *weights = gather_rows(self.data[1:], numbers)
         self.columns, sample = measure_columns(
             view,
@@ -159,7 +87,7 @@ class NCAFit:
         if self._rows is None:
             plan, n_rows, numbers = self.plan, self.plan.n_ascent_rows, None
             step_work = evaluation_work(n_rows, self.n_components, plan.n_neighbors)
-            step_work += _projection_work(self.table.view, n_rows, self.n_components)
+            step_work += projection_work(self.table.view, n_rows, self.n_components)
             if plan.n_partitions > 1:
                 numbers = np.sort(self._order.sample(n_rows, n_rows))
             new_graph = partial(graph_for, self.data, step_work, repeats=self.settings.max_iter)
@@ -204,7 +132,7 @@ class NCAFit:
     def best_vote(self, voters: Voters, ascent: AscentState) -> str | int:
         """Rows that the map was fitted to can judge the vote only if they are too many to learn."""
         n_rows, vote = self.table.view.n_rows, None
-        if n_rows <= max(2 * TRIAL_ROWS, 2 * ascent.transformation.size):
+        if n_rows <= max(2 * TRIAL_ROWS, _JUDGES_PER_ENTRY * ascent.transformation.size):
             with single_threaded_blas():
                 vote = self._tuner.vote(n_rows)
         return vote or voters.best_vote(

@@ -29,9 +29,9 @@ from distmv._knn.boxes import BoxTree
 from distmv._knn.search import PointSet, nearest_blocks
 from distmv._linalg.blas import matmul, times
 from distmv._nca.data.rows import Block, LabelledRows
-from distmv._nca.listed import as_vectors, listed_pairs, zero_vectors
-from distmv._nca.softmax import BASE_TWO, all_pairs, as_columns
-from distmv._nca.tails import HASTE, TAIL_NEIGHBORS, tail_samples, tail_strides, with_tails
+from distmv._nca.pairs.listed import as_vectors, listed_pairs, zero_vectors
+from distmv._nca.pairs.softmax import BASE_TWO, all_pairs, as_columns
+from distmv._nca.pairs.tails import HASTE, TAIL_NEIGHBORS, tail_samples, tail_strides, with_tails
 from distmv._utils.arrays import Array, HoldsArrays, spans
 
 AUTO_NEIGHBORS = 30

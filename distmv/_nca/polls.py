@@ -20,7 +20,7 @@ _MIXER = np.uint32(0x9E3779B1)
 _JUDGING_NEIGHBORS = 15
 _SLACK = 1.0  # standard errors of accuracy that a quicker vote may lose
 # Many voters judge on themselves, whose very nearest rows the fit has chosen to be classmates.
-_FLATTERY = 0.01  # the accuracy that this may lend them
+_FLATTERY = 0.03  # the accuracy that this may lend them
 # The soft vote is judged on the nearest rows only if the last of them has less of it than this.
 _NEGLIGIBLE_SHARE = 1e-3
 

@@ -11,7 +11,7 @@ import scipy.stats
 
 from distmv._linalg.blas import matmul
 from distmv._nca.data.rows import Block
-from distmv._nca.softmax import FAR, differentiate, weight_of
+from distmv._nca.pairs.softmax import FAR, differentiate, weight_of
 from distmv._nca.start import class_sums
 from distmv._utils.arrays import Array, Rows, dense, tiles
 from distmv._utils.jit import LOG2_E, compiled

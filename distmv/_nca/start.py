@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from distmv._linalg.blas import matmul, times
 from distmv._linalg.lanczos import leading_eigenpairs
 from distmv._nca.data.rows import Block, LabelledRows
-from distmv._nca.softmax import BASE_TWO, all_pairs, as_columns
+from distmv._nca.pairs.softmax import BASE_TWO, all_pairs, as_columns
 from distmv._utils.arrays import Array, Rows, dense, tiles
 from distmv._utils.caching import cached_property
 

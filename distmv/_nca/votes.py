@@ -18,8 +18,8 @@ from distmv._data.views import View
 from distmv._knn.points import Points
 from distmv._nca.data.cleaning import Cleaner, after_cleaning
 from distmv._nca.data.rows import Block
+from distmv._nca.pairs.softmax import BASE_TWO, as_columns, class_votes
 from distmv._nca.polls import MOST_POLLED, HeldOut, Poll, VoterIndex, best_vote, tally
-from distmv._nca.softmax import BASE_TWO, as_columns, class_votes
 from distmv._projections.base import Projection
 from distmv._projections.linear import LinearProjection
 from distmv._utils.arrays import Array, Rows

@@ -6,7 +6,12 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+    is_classifier,
+)
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
@@ -23,7 +28,8 @@ from distmv._linalg.columns import Scaling
 from distmv._nca.ascent import AscentSettings, AscentState
 from distmv._nca.data.cleaning import after_cleaning, no_bounds
 from distmv._nca.data.table import LabelledTable
-from distmv._nca.fit import NCAFit, NCAPlan, plan_nca
+from distmv._nca.fit import NCAFit
+from distmv._nca.planning import NCAPlan, plan_nca
 from distmv._projections.linear import LinearProjection
 from distmv._utils.arrays import Array
 from distmv._utils.notices import warn
@@ -257,7 +263,7 @@ class NeighborhoodComponentsAnalysis(
     def _plan(self, view: View, n_components: int) -> NCAPlan:
         solver = choice("solver", self.solver, ("auto", "exact", "truncated"))
         count = unless("auto", integer, 2)("n_neighbors", self.n_neighbors)
-        return plan_nca(view, n_components, solver, count)
+        return plan_nca(view, n_components, solver, count, keeps_rows=is_classifier(self))
 
     def _settings(self, plan: NCAPlan) -> AscentSettings:
         if self.callback is not None and not callable(self.callback):

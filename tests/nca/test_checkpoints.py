@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from distmv._nca import fit as nca_fit
+from distmv._nca import planning
 from distmv._storage.checkpoints import Checkpoint
 from distmv.neighbors import NeighborhoodComponentsAnalysis
 from tests.processes import python
@@ -39,7 +39,7 @@ NCA(2, select=False, callback=dying).fit(*quiet_signal(300), checkpoint=sys.argv
 
 @pytest.mark.slow
 def test_a_sweep_of_partitions_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr(nca_fit, "PARTITION_ROWS", 200)
+    monkeypatch.setattr(planning, "PARTITION_ROWS", 200)
     rows, labels = map(da.from_array, quiet_signal(2000))
     model, save, swept = NeighborhoodComponentsAnalysis(1, solver="truncated"), Checkpoint.save, []
 

@@ -19,6 +19,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import distmv
 from distmv._nca import fit as nca_fit
+from distmv._nca import planning
 from distmv._nca import start as nca_start
 from distmv.datasets import make_hidden_classes
 from distmv.neighbors import NCAClassifier, nca_objective
@@ -178,7 +179,7 @@ def test_from_zarr_on_a_cluster_to_a_saved_model(cluster, tmp_path, solver):
 
 
 def test_partitions_of_rows_sorted_by_class(monkeypatch):
-    monkeypatch.setattr(nca_fit, "PARTITION_ROWS", 1000)
+    monkeypatch.setattr(planning, "PARTITION_ROWS", 1000)
     data, labels = (a.compute() for a in make_hidden_classes(5000, 10, n_informative=3, noise=0.2))
     order = np.argsort(labels[:4000])
     train = data[order], labels[order]

@@ -9,9 +9,10 @@ from sklearn.model_selection import GroupKFold
 
 import distmv
 from distmv._nca import fit as nca_fit
+from distmv._nca import planning
 from distmv._storage.checkpoints import Checkpoint
 from distmv.model_selection import cross_val_score
-from distmv.neighbors import NCAClassifier, kneighbors
+from distmv.neighbors import NCAClassifier, kneighbors, nca_objective
 from distmv.neighbors import NeighborhoodComponentsAnalysis as NCA
 
 RULES = {
@@ -87,6 +88,18 @@ def test_a_wide_sparse_table_gets_32_components(tmp_path):
     assert model.score(counts[200:], labels[200:]) > 0.95
 
 
+def test_a_map_of_many_columns_cannot_merge_classes_behind_the_truncation():
+    """It could push away a few far rows that all others share, and then look better than it is."""
+    rng, labels = np.random.default_rng(0), np.arange(400) % 5
+    rows = rng.normal(size=(400, 500)) + 0.3 * rng.normal(size=(5, 500))[labels]
+    exact, truncated = (
+        NCA(4, alpha=300, select=False, solver=solver, max_iter=15).fit(rows, labels)
+        for solver in ("exact", "truncated")
+    )
+    values = [nca_objective(model.components_, rows, labels)[0] for model in (exact, truncated)]
+    assert values[1] > 0.97 * values[0]
+
+
 def identities(n_classes, seed=0):
     """Three rows for each class, which differ in four quiet directions of twelve."""
     rng, labels = np.random.default_rng(seed), np.arange(3 * n_classes) % n_classes
@@ -101,13 +114,31 @@ def recall(model, rows, labels):
 
 @pytest.mark.parametrize("partition_rows", [100_000, 1000])
 def test_samples_and_partitions_keep_small_classes_together(partition_rows, monkeypatch):
-    monkeypatch.setattr(nca_fit, "PARTITION_ROWS", partition_rows)
-    monkeypatch.setattr(nca_fit, "_SAMPLE_ROWS", 300)
+    monkeypatch.setattr(planning, "PARTITION_ROWS", partition_rows)
+    monkeypatch.setattr(planning, "_SAMPLE_ROWS", 300)
     (rows, labels), test = identities(1500), identities(500, seed=1)
     model = NCA(4, solver="truncated", max_iter=8).fit(da.from_array(rows, 900), labels)
     peer = LinearDiscriminantAnalysis(n_components=4).fit(rows, labels)
     assert recall(model, *test) > recall(peer, *test) - 0.02 > 0.7
     assert model.objective_curve_[-1] > 0.2 * min(partition_rows, len(rows))
+
+
+def in_families(n_classes, spread, seed):
+    """Classes differ in 6 columns of 30, and their five families by `spread` in 4 others."""
+    rng, labels = np.random.default_rng(seed), np.arange(4 * n_classes) // 4
+    centres = np.c_[
+        rng.normal(size=(n_classes, 6)), spread * np.eye(5, 24)[np.arange(n_classes) % 5]
+    ]
+    return centres[labels] + 0.35 * rng.normal(size=(len(labels), 30)), labels
+
+
+@pytest.mark.parametrize(
+    ("spread", "n_components", "lead"), [(0, 6, -0.02), (0, 30, 0.2), (9, 6, 0.1)]
+)
+def test_new_classes_are_retrieved_at_least_as_well_as_by_lda(spread, n_components, lead):
+    train, test = in_families(150, spread, 0), in_families(300, spread, 1)
+    peer = LinearDiscriminantAnalysis(n_components=n_components).fit(*train)
+    assert recall(NCA(n_components, select=False).fit(*train), *test) > recall(peer, *test) + lead
 
 
 def test_classes_that_are_held_out_whole_are_scored_by_retrieval():

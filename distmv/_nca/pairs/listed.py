@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from distmv._nca.softmax import FAR, differentiate, weight_of
+from distmv._nca.pairs.softmax import FAR, differentiate, weight_of
 from distmv._utils.arrays import Array
 from distmv._utils.jit import compiled
 
