@@ -44,8 +44,8 @@ NCA_PARAMETERS = """
         in which a row's exact copies also count as its neighbours.
     select : bool or "auto", default="auto"
         Whether to leave out the columns that tell nothing of the classes, before the map is
-        learned. "auto" does so where held-out rows show that it helps, but never with ``alpha=0``
-        or an array as `init`. If fewer columns than components remain, the last components are 0.
+        learned. "auto" lets held-out rows decide, but keeps every column with ``alpha=0`` or an
+        array as `init`. If fewer columns than components remain, the last components are 0.
     class_weight : dict, "balanced" or None, default=None
         A factor on the weight of each class's rows, by class. "balanced" gives every class the
         same total weight, so that a rare one is not neglected.
