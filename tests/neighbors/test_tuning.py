@@ -93,7 +93,7 @@ def test_a_map_of_many_columns_cannot_merge_classes_behind_the_truncation():
     rng, labels = np.random.default_rng(0), np.arange(400) % 5
     rows = rng.normal(size=(400, 500)) + 0.3 * rng.normal(size=(5, 500))[labels]
     exact, truncated = (
-        NCA(4, alpha=300, select=False, solver=solver, max_iter=15).fit(rows, labels)
+        NCA(4, alpha=30, select=False, solver=solver, max_iter=15).fit(rows, labels)
         for solver in ("exact", "truncated")
     )
     values = [nca_objective(model.components_, rows, labels)[0] for model in (exact, truncated)]
