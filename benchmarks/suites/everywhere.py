@@ -38,6 +38,7 @@ def every_method(inputs: Inputs) -> Result:
         ("linear, 5 million × 3", KCCA(2), narrow, None),
         ("the same from Zarr", KCCA(2), distmv.open_views(inputs.scratch / "narrow"), None),
         ("RBF, 5 million × 3", KCCA(2, kernel="rbf"), narrow, None),
+        ("linear, 300 × 30,000", KCCA(2), dask.compute(*make(300, inputs.size(30_000))[0]), None),
         ("RBF, sparse 20,000²", KCCA(2, kernel="rbf"), sparse, None),
         ("graph, sparse 3,000 × 20,000", ManifoldCCA(2), [own[:3000] for own in sparse], None),
         ("8 lazy views of 20,000", KGCCA(2, kernel="rbf"), make(shape[0], n_views=8)[0], None),

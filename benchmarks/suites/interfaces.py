@@ -23,12 +23,12 @@ from benchmarks.suites.operations import table_file
 KERNEL = {"latent_dimensions": 2, "kernel": "rbf", "solver": "nystroem", "rank": 400}
 SETTINGS = {
     "kcca": KERNEL,
-    "kgcca": KERNEL,
     "ktcca": KERNEL,
     "manifold-cca": {"latent_dimensions": 2},
-    "nca": {"n_components": 4},
     "nca-classifier": {"n_components": 4},
 }
+# KGCCA takes as long as KCCA, and NCA as its classifier.
+KINDS = list(SETTINGS)
 
 
 def library_calls(inputs: Inputs, kind: str, data, labels) -> dict:
@@ -66,16 +66,31 @@ def command_calls(inputs: Inputs, kind: str, store, client) -> dict:
         "transform": partial(command, "transform", model, store, scores, "--overwrite"),
         "score": partial(command, "score", model, store),
     }
-    return {name: call for name, call in calls.items() if (kind, name) != ("nca", "score")}
+    return calls
 
 
-def on_scheduler(inputs: Inputs, cluster: bool) -> Result:
+def containers(held: list, labelled: bool) -> dict:
+    """The same tables, with IDs and column names. Labels stay as they are."""
+    import anndata
+    import pandas as pd
+    import xarray as xr
+
+    tables, labels = (held[:1], held[1:]) if labelled else (held, [])
+    frames = [pd.DataFrame(own).add_prefix("x").rename(index="s{}".format) for own in tables]
+    return {
+        "pandas": frames + labels,
+        "AnnData": [*map(anndata.AnnData, frames), *labels],
+        "xarray": [xr.DataArray(own, dims=("row", "column")) for own in frames] + labels,
+    }
+
+
+def on_scheduler(inputs: Inputs, cluster: bool, n_rows: int, kinds: list[str]) -> Result:
     import dask
     import dask.array as da
 
     import distmv
 
-    n_rows, generate = inputs.size(20_000), distmv.datasets
+    n_rows, generate = inputs.size(n_rows), distmv.datasets
     views, (X, y) = (
         generate.make_shared_signal(n_rows, 30, n_views=3)[0],
         generate.make_hidden_classes(n_rows, 30),
@@ -83,15 +98,17 @@ def on_scheduler(inputs: Inputs, cluster: bool) -> Result:
     distmv.write_views(inputs.scratch / "views", views, overwrite=True)
     distmv.write_views(inputs.scratch / "classes", [X], labels=y, overwrite=True)
     with small_cluster() if cluster else nullcontext() as client:
-        for kind in SETTINGS:
+        for kind in kinds:
             labelled = kind.startswith("nca")
             store = inputs.scratch / ("classes" if labelled else "views")
             stored = distmv.open_views(store) + [distmv.open_labels(store) for _ in range(labelled)]
             held = list(dask.compute(*stored))
             chunked = [da.from_array(own, (3000, *own.shape[1:]), name=False) for own in held]
+            forms = {"NumPy": held, "Dask": chunked, "Zarr": stored}
+            forms |= containers(held, labelled) if kind in ("kcca", "nca-classifier") else {}
             ways = {
                 way: library_calls(inputs, kind, *(arrays if labelled else (arrays, None)))
-                for way, arrays in (("NumPy", held), ("Dask", chunked), ("Zarr", stored))
+                for way, arrays in forms.items()
             }
             ways["command"] = command_calls(inputs, kind, store, client)
             for way, calls in ways.items():
@@ -102,13 +119,19 @@ def on_scheduler(inputs: Inputs, cluster: bool) -> Result:
 @benchmark
 def interfaces_threads(inputs: Inputs) -> None:
     """seconds for 20,000 rows of 30 columns, in three views or with labels"""
-    run("", on_scheduler, inputs, False)
+    run("", on_scheduler, inputs, False, 20_000, KINDS)
 
 
 @benchmark
 def interfaces_cluster(inputs: Inputs) -> None:
     """the same under a client with two workers"""
-    run("", on_scheduler, inputs, True)
+    run("", on_scheduler, inputs, True, 20_000, KINDS)
+
+
+@benchmark
+def interfaces_tenfold(inputs: Inputs) -> None:
+    """KCCA on threads, at ten times the rows"""
+    run("", on_scheduler, inputs, False, 200_000, ["kcca"])
 
 
 def turned_file(inputs: Inputs, n_features: int, n_samples: int) -> Result:

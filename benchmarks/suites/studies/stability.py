@@ -166,7 +166,14 @@ def study(inputs: Inputs, name: str) -> list[np.ndarray]:
         return [arrays[f"{assay}_train"].astype(float) for assay in ("mrna", "protein")]
     if name == "mfeat":
         return inputs.mfeat(2000, 3)[::2]
-    n_rows, width = {"cohort": (10_000, 100), "small": (300, 20), "rbf": (300, 20)}[name]
+    n_rows, width = {"cohort": (10_000, 100), "small": (300, 20), "rbf": (300, 20)}.get(
+        name, (200, 10_000)
+    )
+    width = inputs.size(width)
+    if name == "wide":
+        rng = np.random.default_rng(0)
+        shared = rng.normal(size=(n_rows, 2)) * [0.3, 0.2]
+        return list(shared @ rng.normal(size=(2, 2, width)) + rng.normal(size=(2, n_rows, width)))
     return Cohort(inputs.size(n_rows), (width, width), (1, 0.7)).draw(np.random.default_rng(0))[0]
 
 
@@ -228,3 +235,9 @@ def bootstrap_lazy(inputs: Inputs) -> None:
     distmv.write_views(inputs.scratch / "long.zarr", views)
     fit, resampled = (run(call, lazy_calls, inputs, call) for call in ("fit", "bootstrap"))
     print(f"  -> the price of {resampled.seconds / fit.seconds:.1f} fits")
+
+
+@benchmark
+def bootstrap_wide(inputs: Inputs) -> None:
+    """the same as `bootstrap_speed`, for 200 rows of 2 × 10,000 columns"""
+    compare(run("distmv", ours, inputs, "wide"), run("cca-zoo", zoo_loop, inputs, "wide"))
