@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distmv._blocks.memory import LOOP_BYTES, Plan, require_memory
+from distmv._blocks.memory import LOOP_BYTES, Plan, reading_bytes, require_memory
 from distmv._blocks.runner import count_tasks
 from distmv._blocks.snapshots import LARGEST_COPY_BYTES
 from distmv._blocks.sources import BLOCK_BYTES, row_bytes, scaled_row_bytes, task_count
@@ -55,7 +55,7 @@ def plan_nca(
     client = optimiser + start + _client_bytes(view, n_components, keeps_rows)
     lists = 0 if count is None else 4 * (count + 70)  # with the sampled far rows
     task = 3 * BLOCK_BYTES + LOOP_BYTES + start + 16.0 * n_components * view.width
-    task += ascent_rows * (24 * n_components + 100 + lists)
+    task += reading_bytes([view.source]) + ascent_rows * (24 * n_components + 100 + lists)
     if swept:
         task += optimiser + ascent_rows * (2 * size + 16 * (count or 0))
     remedy = "Lower n_components" + (', or use solver="truncated".' if solver == "exact" else ".")

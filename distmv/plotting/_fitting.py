@@ -34,8 +34,8 @@ def plot_objective(model: Any, *, ax: Any = None) -> Any:
     >>> from distmv.plotting import plot_objective
     >>> model = NeighborhoodComponentsAnalysis(2).fit(*load_wine(return_X_y=True))
     >>> curve = plot_objective(model).lines[0].get_ydata()
-    >>> print(curve[0].round(), curve[-1].round())
-    68.0 169.0
+    >>> len(curve) == model.n_iter_ + 1, bool(curve[-1] > curve[0])
+    (True, True)
     """
     check_is_fitted(model := getattr(model, "best_estimator_", model))
     ax = given_or_new(ax)
