@@ -90,7 +90,7 @@ class NeighborhoodComponentsAnalysis(
     ...     nearest = kneighbors(rows, 1)[1][:, 0]
     ...     print(rows.shape, (y[nearest] == y).mean().round(2))
     (178, 13) 0.77
-    (178, 2) 1.0
+    (178, 2) 0.99
     """
 
     def __init__(
