@@ -22,10 +22,15 @@ from distmv.model_selection._folds import Fold, SearchData, require_enough_units
 from distmv.model_selection._significance.chance import null_bound
 from distmv.model_selection._significance.design import adjusted
 from distmv.model_selection._significance.refit import MOST_AXES, refit_pvalues
-from distmv.model_selection._significance.split import beyond_interactions, split_pvalues
+from distmv.model_selection._significance.split import (
+    beyond_interactions,
+    split_pvalues,
+    with_joint_product,
+)
 from distmv.model_selection._significance.strata import Layout, Residuals
 from distmv.nonparametric._base import MultiViewEstimator
 from distmv.nonparametric._kernel_model import KernelModel
+from distmv.nonparametric._ktcca import KTCCA
 
 # More held-out rows or groups than this would add time but hardly any power.
 _MOST_HELD_OUT = 100_000
@@ -132,8 +137,8 @@ def permutation_test(
     The k-th pair of scores carries a little of the earlier components, so its correlation is no
     valid statistic; [1]_ describes this problem. A refit leaves the earlier directions out before
     it permutes. A split uses the weakest canonical pair among the first k held-out columns, and
-    studentises its product as in [2]_. With more than two views the test sums over their pairs, so
-    it does not see what `KTCCA` finds beyond pairs.
+    studentises its product as in [2]_. With more than two views the test sums over their pairs. For
+    the first component of `KTCCA` it also tests the product of all the views' held-out scores.
 
     References
     ----------
@@ -204,6 +209,8 @@ def permutation_test(
     if n_refitted:
         pvalues[:n_refitted] = refit_pvalues(estimator, views, layout, n_refitted, count, seed)
         schemes.insert(0, "refit")
+    if isinstance(estimator, KTCCA) and len(views) > 2:
+        pvalues[0] = with_joint_product(pvalues[0], net, held_out, layout, count, seed)
     pvalues = np.maximum.accumulate(pvalues)  # k dimensions are shared only if k - 1 are
     bound = null_bound(net, has_view, held_out, layout)
     return PermutationResult(pvalues, correlations, "+".join(schemes), layout.unit, bound)

@@ -278,3 +278,10 @@ def test_a_row_coded_as_missing_in_both_views_is_no_relation():
         views[:, 7] = -9999
         pvalues.append(permutation_test(KCCA(), list(views)).pvalues[0])
     assert np.median(pvalues) > 0.2
+
+
+def test_a_tensor_model_is_credited_with_what_no_pair_shows():
+    rng = np.random.default_rng(0)
+    a, b = rng.choice([-1.0, 1], (2, 300, 1))
+    views = [own + 0.5 * rng.normal(size=(300, 3)) for own in (a, b, a * b)]
+    assert permutation_test(KTCCA(), views).pvalues[0] < 0.01

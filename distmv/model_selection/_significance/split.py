@@ -18,6 +18,7 @@ from distmv.model_selection._significance.pvalues import best_of, rearranged
 from distmv.model_selection._significance.strata import Flips, Layout, Shuffles, Stratum
 
 _MOST_REGRESSORS = 0.9  # as a share of the rows
+_JOINT_SHARE = 0.25
 
 
 def split_pvalues(
@@ -60,6 +61,18 @@ def beyond_interactions(
         with suppress(ValueError):  # no stratum has room
             (pvalues[k],) = split_pvalues(later, numbers, wider, n_permutations, seed)
     return pvalues
+
+
+def with_joint_product(
+    pvalue: float, scores: Sequence[Array], numbers: Array, layout: Layout, count: int, seed: int
+) -> float:
+    """The first component's p-value, allowing also for a relation that no pair of views shows.
+
+    The pairs' test and the product's share the level, by Bonferroni's rule.
+    """
+    first, *others = (own[:, :1] for own in scores)
+    (joint,) = split_pvalues([first, np.prod(others, axis=0)], numbers, layout, count, seed)
+    return min(pvalue / (1 - _JOINT_SHARE), float(joint) / _JOINT_SHARE, 1)
 
 
 def _statistics(scores: Sequence[Array], stratum: Stratum, count: int, seed: list[int]) -> Array:
