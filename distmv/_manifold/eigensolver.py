@@ -73,12 +73,9 @@ def local_order(links: Any) -> tuple[Array, Array]:
 
 def lowest_eigenpairs(operator: GraphOperator, count: int, seed: int) -> Spectrum:
     """It is about twice as fast on rows in their `local_order`."""
-    matrix, size, rng = operator.matrix, len(operator.degrees), np.random.default_rng(seed)
-    sizes = sp.csr_array((np.abs(matrix.data), matrix.indices, matrix.indptr), shape=matrix.shape)
-    sums = sizes.T @ (sizes @ np.ones(size)) if operator.is_factor else sizes @ np.ones(size)
-    links = sizes + sizes.T if operator.is_factor else sizes
-    _, subgraphs, levels = _search(links, _search(links)[0][::-1])  # from each piece's far end
-    count, bound = min(count, size - int(subgraphs.max()) - 1), float(sums.max())
+    size, rng = len(operator.degrees), np.random.default_rng(seed)
+    bound, subgraphs, levels = _extent(operator)
+    count = min(count, size - int(subgraphs.max()) - 1)
     lengths = np.sqrt(operator.degrees / np.bincount(subgraphs, operator.degrees)[subgraphs])
     trivial = sp.csr_array((lengths, (subgraphs, np.arange(size))))
     problem = _Deflated(operator, trivial, count, bound, tolerance(size))
@@ -91,6 +88,16 @@ def lowest_eigenpairs(operator: GraphOperator, count: int, seed: int) -> Spectru
         pairs = _iterate(problem, float(widths.max()), len(widths), rng)
     values, vectors = pairs.values[:count], pairs.vectors[:, :count]
     return Spectrum(values, vectors, operator.degrees, subgraphs, float(pairs.errors.max()))
+
+
+def _extent(operator: GraphOperator) -> tuple[float, Array, Array]:
+    """A bound on the eigenvalues, each row's piece, and its steps from one end of that piece."""
+    matrix, ones = operator.matrix, np.ones(len(operator.degrees))
+    sizes = sp.csr_array((np.abs(matrix.data), matrix.indices, matrix.indptr), shape=matrix.shape)
+    sums = sizes.T @ (sizes @ ones) if operator.is_factor else sizes @ ones
+    links = sizes + sizes.T if operator.is_factor else sizes
+    _, subgraphs, levels = _search(links, _search(links)[0][::-1])
+    return float(sums.max()), subgraphs, levels
 
 
 def _iterate(
