@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from distmv._blocks.memory import LOOP_BYTES, Plan, require_memory
+from distmv._blocks.memory import LOOP_BYTES, Plan, reading_bytes, require_memory
 from distmv._blocks.runner import (
     count_blocks,
     count_tasks,
@@ -44,7 +44,8 @@ def plan_manifold(
     return replace(
         plan,
         client_bytes=plan.client_bytes + client,
-        task_bytes=max(plan.task_bytes, task + LOOP_BYTES),
+        task_bytes=max(plan.task_bytes, task + LOOP_BYTES)
+        + reading_bytes([v.source for v in views]),
         tasks=plan.tasks + sum(3 * count_tasks([view.source], 0) for view, _ in given),
         ranks=[graph.n_components for graph in settings],
     )

@@ -42,7 +42,7 @@ def require_square(view: View) -> None:
 
 
 def _checked_graph(view: View, *, is_training: bool, allows_missing: bool) -> View:
-    """The view, with its values checked as they are read. A row with no neighbour lacks it."""
+    """The view, with its values checked as they are read."""
     if is_training:
         require_square(view)
     dtype, state = float_type(view.source.dtype), (view.name, is_training, allows_missing)

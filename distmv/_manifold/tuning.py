@@ -30,7 +30,7 @@ from distmv._utils.notices import collected_warnings
 _LEAST_ROWS, _MOST_ROWS, _SHARE = 1000, 8000, 0.125
 _LEAST_PENALTY = 1e-6
 # In standard deviations. It is no round number, so that round values lie clear of the steps.
-_HASHED_STEP = 0.0137
+_HASHED_STEP = 0.00137
 
 
 def tune_graphs(

@@ -247,13 +247,10 @@ class ManifoldCCA(MultiViewEstimator):
         else:  # the problem has other rows in the place of those that count for nothing
             self.embedding_ = self._scores(study)
         self.eigenvalues_ = [basis.eigenvalues for basis in problem.bases]
-        weights, metrics = (
-            study.annotations.get("sample_weight"),
-            map(metric_of, self.projections_),
-        )
+        weights = study.annotations.get("sample_weight")
         sizes = [
             None if metric in (EUCLIDEAN, PRECOMPUTED) else mean_row_size(view, metric, weights)
-            for view, metric in zip(study.views, metrics, strict=True)
+            for view, metric in zip(study.views, map(metric_of, self.projections_), strict=True)
         ]
         self.row_sizes_ = sizes if any(sizes) else None
 
