@@ -116,5 +116,5 @@ def from_zarr(inputs: Inputs, n_rows: int) -> Result:
 @benchmark
 def nca_scaling(inputs: Inputs) -> None:
     """50 → 10 columns from Zarr, two workers of 1 GB; 5-NN accuracy with the same 200,000 voters"""
-    for size in map(inputs.size, (1_000_000, 10_000_000)):
+    for size in map(inputs.size, (100_000, 1_000_000, 10_000_000)):
         beside_baseline(f"{size} rows", from_zarr, inputs, size, rounds=1)
