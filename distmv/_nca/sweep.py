@@ -18,7 +18,7 @@ from distmv._nca.data.sampling import RowOrder
 from distmv._nca.objective import Objective
 from distmv._utils.arrays import Array, Rows, spans, stack_tables
 
-_PARTITION_STEPS = 5
+_PARTITION_STEPS = 3  # more move the mean of the partitions no further
 
 
 def sweep(
