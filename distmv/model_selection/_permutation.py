@@ -212,7 +212,7 @@ def permutation_test(
     if isinstance(estimator, KTCCA) and len(views) > 2:
         pvalues[0] = with_joint_product(pvalues[0], net, held_out, layout, count, seed)
     pvalues = np.maximum.accumulate(pvalues)  # k dimensions are shared only if k - 1 are
-    bound = null_bound(net, has_view, held_out, layout)
+    bound = null_bound(net, weights, held_out, layout)
     return PermutationResult(pvalues, correlations, "+".join(schemes), layout.unit, bound)
 
 

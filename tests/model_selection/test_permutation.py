@@ -285,3 +285,21 @@ def test_a_tensor_model_is_credited_with_what_no_pair_shows():
     a, b = rng.choice([-1.0, 1], (2, 300, 1))
     views = [own + 0.5 * rng.normal(size=(300, 3)) for own in (a, b, a * b)]
     assert permutation_test(KTCCA(), views).pvalues[0] < 0.01
+
+
+def test_rows_of_no_weight_teach_no_confounds_effect():
+    rng = np.random.default_rng(0)
+    counts, age, views = rng.random(240) < 0.7, rng.normal(size=240), rng.normal(size=(2, 240, 3))
+    views[:, ~counts, 0] += 80 * age[~counts]
+    model = KCCA(kernel="rbf", c=0.1)
+    result = permutation_test(model, list(views), confounds=age, sample_weight=1.0 * counts)
+    assert result.pvalues[0] > 0.05
+
+
+def test_uneven_weights_widen_the_band_of_chance():
+    views = list(np.random.default_rng(0).normal(size=(2, 600, 3)))
+    even, uneven = (
+        permutation_test(KCCA(c=0.1), views, sample_weight=np.resize(pattern, 600)).null_bound
+        for pattern in ([2], [20] + [1] * 9)
+    )
+    assert uneven[0] / even[0] == pytest.approx(np.sqrt(40.9) / 2.9, rel=0.15)

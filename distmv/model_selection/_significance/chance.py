@@ -16,17 +16,21 @@ from distmv.model_selection._significance.strata import Layout, Residuals
 _LEVEL = 0.95
 
 
-def null_bound(scores: Sequence[Array], has_view: Array, numbers: Array, layout: Layout) -> Array:
-    """Of the mean over the pairs of views. `scores` are net of the design, and 0 where absent."""
+def null_bound(scores: Sequence[Array], weights: Array, numbers: Array, layout: Layout) -> Array:
+    """Of the mean over the pairs of views. `scores` are net of the design, and 0 where absent.
+
+    `weights` are by view and row. Uneven ones leave fewer rows in effect.
+    """
     regressors, variances = layout.regressors(numbers), []
     for i, j in combinations(range(len(scores)), 2):
-        if (both := has_view[i] & has_view[j]).sum() < 2:
+        if (both := (weights[i] > 0) & (weights[j] > 0)).sum() < 2:
             continue
         pair = [scores[view][both] - scores[view][both].mean(axis=0) for view in (i, j)]
         first, second = (own / np.maximum(own.std(axis=0), 1e-300) for own in pair)
         freedom = max(len(first) - Residuals.of(regressors[both]).basis.shape[1], 1)
         excess = _related_pairs(first, second, numbers[both], layout) / len(first)
-        variances.append(np.maximum(1 + excess, 1) / freedom)
+        unevenness = np.square(weights[i, both] / weights[i, both].mean()).mean()
+        variances.append(np.maximum(1 + excess, 1) * unevenness / freedom)
     spread = np.sqrt(np.sum(variances, axis=0)) / max(len(variances), 1)
     return np.asarray(np.minimum(special.ndtri((1 + _LEVEL) / 2) * spread, 1))
 

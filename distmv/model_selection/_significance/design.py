@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from operator import or_
 
 import numpy as np
 
-from distmv._blocks.runner import gather_rows, map_rows, reduce_rows
+from distmv._blocks.runner import gather_rows, map_rows
 from distmv._blocks.sources import Source, is_sparse
 from distmv._data.confounds import Confound
 from distmv._data.containers.annotated import rows_or_absent
@@ -14,7 +13,6 @@ from distmv._data.study import Study
 from distmv._data.views import RowContext
 from distmv._estimators.searching import SearchSupport
 from distmv._linalg.partialling import RowDesign
-from distmv._preparation.regressors import checked_weights
 from distmv._preparation.study import prepare_study
 from distmv._utils.arrays import Array, Rows
 from distmv.model_selection._folds import SearchData
@@ -62,15 +60,11 @@ def adjusted(
         replace(own, is_linear=own.is_linear and not is_sparse(view.source))
         for own, view in zip(support.treatments(len(study.views)), study.views, strict=True)
     ]
-    weights = study.annotations.get("sample_weight")  # a half would misnumber a bad one
-    if weights and not reduce_rows(_check_weights, or_, [weights.source]):
-        raise ValueError("sample_weight is 0 in every row.")
-    unweighted = study.without("sample_weight")
-    preparation, ready = prepare_study(unweighted, treatments, support.allows_missing, seed)
+    preparation, ready = prepare_study(study, treatments, support.allows_missing, seed)
     if preparation is None or (context := ready.views[0].context) is None:
         return data, None
     sources = [view.source for view in ready.views]
-    if context.has_idle_rows:
+    if context.has_idle_rows and support.allows_missing:  # or else their weight is 0
         sources = [_with_absent_rows(source, context, i) for i, source in enumerate(sources)]
     is_done = all(own.subtracts for own in preparation.columns)
     views = [replace(view, source=rows) for view, rows in zip(study.views, sources, strict=True)]
@@ -78,10 +72,6 @@ def adjusted(
     design = Design(context, study.confounds, [own.levels is not None for own in terms])
     kept = Study([*views], study.annotations, () if is_done else study.confounds, study.keys)
     return replace(data, study=kept), design
-
-
-def _check_weights(state: None, blocks: list[Rows], rows: slice) -> bool:
-    return bool(checked_weights(blocks[0], rows.start).any())
 
 
 def _with_absent_rows(source: Source, context: RowContext, view: int) -> Source:
