@@ -18,7 +18,8 @@ from distmv._nca.data.sampling import RowOrder
 from distmv._nca.objective import Objective
 from distmv._utils.arrays import Array, Rows, spans, stack_tables
 
-_PARTITION_STEPS = 3  # more move the mean of the partitions no further
+# Further steps refine what each partition has of its own, which a mean of many cancels anyway.
+_PARTITION_STEPS, _STEPS_AMONG_MANY, _MANY_PARTITIONS = 5, 3, 20
 
 
 def sweep(
@@ -30,7 +31,8 @@ def sweep(
     save: Callable[[AscentState], None] | None,
 ) -> None:
     """Every partition takes a few steps from the same map, and the map becomes their mean."""
-    data, settings = order.table.sources, replace(settings, max_iter=_PARTITION_STEPS)
+    steps = _PARTITION_STEPS if count < _MANY_PARTITIONS else _STEPS_AMONG_MANY
+    data, settings = order.table.sources, replace(settings, max_iter=steps)
     start = AscentState(ascent.transformation, ascent.weights, anchor=ascent.anchor)
     state = (start, preparation, settings)
     # Gathered rows, and a Dask array's, wait in memory for their partition, so they go in batches.

@@ -37,8 +37,11 @@ def test_saved_model_opens_whole(archive, name, tmp_path):
     assert largest_difference(found, expected["models"][name]) < rounding(form)
 
 
-# A callable kernel was given centred columns then.
-@pytest.mark.parametrize("name", [n for n in recorded("format_1")["models"] if "callable" not in n])
+# A callable kernel was given centred columns then, and a penalised NCA had a coarser start.
+UNCHANGED = [n for n in recorded("format_1")["models"] if not re.search("callable|^NCA", n)]
+
+
+@pytest.mark.parametrize("name", UNCHANGED)
 def test_fresh_fit_equals_the_first_releases(name, tmp_path):
     (model, form), (store, _) = cases.fits()[name], unpack("format_1", "views", tmp_path)
     found = cases.answers(cases.fit(as_first_released(model), form, store), form, store)
