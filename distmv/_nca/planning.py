@@ -60,8 +60,8 @@ def plan_nca(
         task += optimiser + ascent_rows * (2 * size + 16 * (count or 0))
     remedy = "Lower n_components" + (', or use solver="truncated".' if solver == "exact" else ".")
     work = f"NCA from {view.width:,} columns to {n_components:,} on {n_rows:,} rows"
-    require_memory(work, remedy, here=client, per_task=task)
     require_room_for_neighbors(ascent_rows, count or 0, [view.source])
+    require_memory(work, remedy, here=client, per_task=task)
     per_step = 2 * task_count(evaluation_work(ascent_rows, n_components, count))
     tasks = (
         2 * count_tasks([view.source], 0) + _USUAL_EVALUATIONS * per_step + 2 * n_partitions * swept
