@@ -138,8 +138,8 @@ def permutation_test(
     valid statistic; [1]_ describes this problem. A refit leaves the earlier directions out before
     it permutes. A split uses the weakest canonical pair among the first k held-out columns, and
     studentises its product as in [2]_. With more than two views the test sums over their pairs. For
-    the first component of `KTCCA` it also tests the product of all the views' held-out scores, which
-    takes a quarter of the level.
+    the first component of `KTCCA` it also tests the product of all the views' held-out scores,
+    which takes a quarter of the level.
 
     References
     ----------
