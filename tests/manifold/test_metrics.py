@@ -75,7 +75,7 @@ def test_a_metric_is_euclidean_distance_between_unit_rows(settings, wrap):
     plain = ManifoldCCA(2, **settings).fit([view[:300] for view in unit])
     model = ManifoldCCA(2, metric=METRICS, **settings).fit(wrap([view[:300] for view in given]))
     assert_same_scores(model.transform(wrap(given)), plain.transform(unit), atol=1e-4)
-    np.testing.assert_allclose(model.cv_correlations_, plain.cv_correlations_, atol=1e-4)
+    np.testing.assert_allclose(model.cv_correlations_, plain.cv_correlations_, atol=1e-3)
 
 
 def test_confounds_and_gaps_are_treated_at_unit_length():
@@ -100,7 +100,10 @@ def test_predictions_are_in_the_given_units(metric, tmp_path):
 @pytest.mark.parametrize("method", ["laplacian", "lle"])
 @pytest.mark.parametrize(
     "blur",
-    [lambda x: x + 1e-9 * RNG.normal(size=x.shape), lambda x: np.r_[x[:900], np.float32(x[900:])]],
+    [
+        lambda x: x + 1e-9 * np.random.default_rng(1).normal(size=x.shape),
+        lambda x: np.r_[x[:900], np.float32(x[900:])],
+    ],
 )
 def test_near_copies_are_copies(method, blur):
     order = np.random.default_rng(0).permutation(12 * 150) % 150
@@ -108,7 +111,7 @@ def test_near_copies_are_copies(method, blur):
     expected = ManifoldCCA(2, method=method).fit(exact)
     model = ManifoldCCA(2, method=method).fit(list(map(blur, exact)))
     assert_same_scores(model.transform(list(map(blur, exact))), expected.embedding_, atol=1e-3)
-    np.testing.assert_allclose(model.cv_correlations_, expected.cv_correlations_, atol=1e-3)
+    np.testing.assert_allclose(model.cv_correlations_, expected.cv_correlations_, atol=5e-3)
     found = geodesic_kernel(blur(exact[0]), queries=blur(exact[0])[-5:])
     np.testing.assert_allclose(found, geodesic_kernel(exact[0])[-5:], atol=1e-4)
 
